@@ -1,0 +1,27 @@
+# Each small library is the installed one if there is one, and otherwise a pinned download.
+include(FetchContent)
+
+macro(gradsmith_dependency package repository tag)
+  FetchContent_Declare(${package}
+    GIT_REPOSITORY https://github.com/${repository}.git
+    GIT_TAG ${tag}
+    SYSTEM
+    FIND_PACKAGE_ARGS ${ARGN} CONFIG)
+  FetchContent_MakeAvailable(${package})
+endmacro()
+
+if(GRADSMITH_HARNESS)
+  find_package(LibTorch 2.11 REQUIRED)
+  gradsmith_dependency(fmt fmtlib/fmt 12.1.0 9)
+  gradsmith_dependency(nlohmann_json nlohmann/json v3.12.0 3.11)
+  gradsmith_dependency(CLI11 CLIUtils/CLI11 v2.5.0 2.1)
+  gradsmith_dependency(indicators p-ranav/indicators v2.3)
+endif()
+
+if(GRADSMITH_TESTS)
+  set(INSTALL_GTEST OFF)
+  gradsmith_dependency(GTest google/googletest v1.17.0 1.12)
+  if(GRADSMITH_HARNESS)
+    gradsmith_dependency(rapidcheck emil-e/rapidcheck ff6af6fc683159deb51c543b065eba14dfcf329b)
+  endif()
+endif()

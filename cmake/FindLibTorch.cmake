@@ -1,0 +1,48 @@
+# Defines LibTorch::cpu from a LibTorch folder, a conda prefix or a pip torch. Name one in
+# CMAKE_PREFIX_PATH or Torch_DIR; otherwise the torch of the `python3` on PATH is used.
+#
+# Torch's own package file is not used: in a CUDA build it insists on a matching toolkit, which
+# the CPU libraries do not need.
+
+# torch.utils.cmake_prefix_path and Torch_DIR point into share/cmake.
+set(hints "")
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  list(APPEND hints "${prefix}/../..")
+endforeach()
+if(Torch_DIR)
+  list(APPEND hints "${Torch_DIR}/../../..")
+endif()
+execute_process(
+  COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+  OUTPUT_VARIABLE python_torch OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+list(APPEND hints ${python_torch})
+
+find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${hints} PATH_SUFFIXES lib)
+if(LibTorch_CPU_LIBRARY)
+  # Headers and c10 must come from the same installation.
+  cmake_path(GET LibTorch_CPU_LIBRARY PARENT_PATH library_dir)
+  find_library(LibTorch_C10_LIBRARY c10 PATHS "${library_dir}" NO_DEFAULT_PATH)
+  find_path(LibTorch_INCLUDE_DIR ATen/ATen.h PATHS "${library_dir}/../include" NO_DEFAULT_PATH)
+endif()
+set(version_header "${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h")
+if(EXISTS "${version_header}")
+  file(STRINGS "${version_header}" lines REGEX "#define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
+  string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
+  list(JOIN numbers "." LibTorch_VERSION)
+endif()
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(LibTorch
+  REQUIRED_VARS LibTorch_CPU_LIBRARY LibTorch_C10_LIBRARY LibTorch_INCLUDE_DIR LibTorch_VERSION
+  VERSION_VAR LibTorch_VERSION
+  REASON_FAILURE_MESSAGE "Install torch with pip, or name a LibTorch folder in CMAKE_PREFIX_PATH.")
+
+if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)
+  add_library(LibTorch::cpu INTERFACE IMPORTED)
+  target_include_directories(LibTorch::cpu INTERFACE "${LibTorch_INCLUDE_DIR}")
+  target_link_libraries(LibTorch::cpu INTERFACE "${LibTorch_CPU_LIBRARY}" "${LibTorch_C10_LIBRARY}")
+  # LibTorch finds its own dependencies when it is loaded.
+  target_link_options(LibTorch::cpu INTERFACE "LINKER:--allow-shlib-undefined")
+  # Keeps ATen's headers to the operators that a file names.
+  target_compile_definitions(LibTorch::cpu INTERFACE AT_PER_OPERATOR_HEADERS)
+endif()

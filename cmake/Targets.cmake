@@ -1,0 +1,28 @@
+add_library(gradsmith_options INTERFACE)
+target_compile_features(gradsmith_options INTERFACE cxx_std_20)
+# Contraction would make results depend on the compiler and the processor.
+target_compile_options(gradsmith_options INTERFACE
+  -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+if(GRADSMITH_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_compile_options(gradsmith_options INTERFACE ${sanitizers})
+  target_link_options(gradsmith_options INTERFACE ${sanitizers})
+endif()
+
+# The library gradsmith_NAME for the present folder. Its headers are "gradsmith/NAME/...", under an
+# include root that holds nothing else, so a folder can include only the folders that it links.
+function(gradsmith_library name)
+  add_library(gradsmith_${name} STATIC ${ARGN})
+  set(root "${CMAKE_CURRENT_BINARY_DIR}/include")
+  file(MAKE_DIRECTORY "${root}/gradsmith")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/gradsmith/${name}" SYMBOLIC)
+  target_include_directories(gradsmith_${name} PUBLIC "${root}")
+  target_link_libraries(gradsmith_${name} PUBLIC gradsmith_options)
+endfunction()
+
+# Lets libFuzzer see this target's branches. Only the code under test gets it.
+function(gradsmith_fuzz_coverage target)
+  if(GRADSMITH_FUZZ)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
+endfunction()

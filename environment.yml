@@ -1,0 +1,22 @@
+# The toolchain and libraries that the scripts install on first use.
+name: gradsmith
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.13
+  - pytorch-cpu=2.14.1
+  - clangxx=20
+  - compiler-rt=20
+  - clang-tools=20
+  - lld=20
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - fmt=12.1
+  - indicators=2.3
+  - gtest=1.17
+  - rapidcheck=2023.4.13
+  - shellcheck=0.11
