@@ -1,0 +1,1 @@
+gradsmith_library(kernels cpu/plain_device.cpp)

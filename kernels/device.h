@@ -1,0 +1,68 @@
+// The seam between the tensor library and whatever runs its arithmetic.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "gradsmith/kernels/elementwise.h"
+#include "gradsmith/kernels/formats.h"
+
+namespace gradsmith::kernels {
+
+struct Strided {
+  void* data;
+  DType dtype;
+  std::span<const int64_t> strides;  // in elements
+};
+
+// Row-major codes that stand for `code / *scale`.
+struct Fp8Matrix {
+  const uint8_t* codes;
+  Fp8Format format;
+  const float* scale;
+};
+
+struct GemmSize {
+  int64_t m, n, k;
+};
+
+// Pointers are the device's own, scales included, so no kernel has to wait for the host.
+// `copy` alone knows strides and dtypes; the rest take dense arrays. Any size may be zero.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void release(void* data) noexcept = 0;
+  virtual void upload(void* to, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* from, size_t bytes) = 0;
+
+  // Converts between F32 and BF16. Bytes are only copied to bytes.
+  virtual void copy(Strided to, Strided from, std::span<const int64_t> shape) = 0;
+  virtual void fill(float* out, int64_t count, float value) = 0;
+  virtual void unary(Unary op, const float* x, float* out, int64_t count) = 0;
+  virtual void binary(Binary op, const float* a, const float* b, float* out, int64_t count) = 0;
+  virtual void scale(const float* x, float factor, float* out, int64_t count) = 0;
+  // [outer, terms, inner] -> [outer, inner]
+  virtual void sum(const float* x, float* out, int64_t outer, int64_t terms, int64_t inner) = 0;
+  // [batch, m, k] x [batch, k, n] -> [batch, m, n]
+  virtual void gemm(const float* a, const float* b, float* out, int64_t batch, GemmSize size) = 0;
+
+  // *amax = max(*amax, |x|), skipping NaN.
+  virtual void fold_amax(const float* x, int64_t count, float* amax) = 0;
+  virtual void current_scale(const float* amax, Fp8Format format, float* scale) = 0;
+  // Takes the scale from the history's largest entry, then turns [now, a, b, c] into
+  // [0, b, c, now]. Does nothing while `now` is zero.
+  virtual void roll_history(float* history, int64_t length, Fp8Format format, float* scale) = 0;
+  virtual void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes,
+                        int64_t count) = 0;
+  // [m, k] x [n, k]^T + bias[n] -> [m, n], summed in f32. The bias may be null.
+  virtual void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
+                        GemmSize size) = 0;
+};
+
+// Plain loops on the calling thread.
+Device& cpu();
+
+}  // namespace gradsmith::kernels

@@ -1,0 +1,88 @@
+// Scalar conversions between f32 and the narrow formats.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+namespace gradsmith::kernels {
+
+enum class DType : uint8_t { F32, BF16, Byte };
+
+constexpr size_t element_size(DType dtype) {
+  switch (dtype) {
+    case DType::F32: return 4;
+    case DType::BF16: return 2;
+    case DType::Byte: return 1;
+  }
+  return 0;
+}
+
+inline uint16_t encode_bf16(float value) {
+  if (std::isnan(value)) return 0x7FC0;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+}
+
+inline float decode_bf16(uint16_t code) { return std::bit_cast<float>(uint32_t{code} << 16); }
+
+enum class Fp8Format : uint8_t { E4M3, E5M2 };
+
+struct Fp8Traits {
+  int mantissa_bits;
+  int bias;
+  float largest;
+  float least_normal;
+  float least_subnormal;
+};
+
+constexpr Fp8Traits traits(Fp8Format format) {
+  return format == Fp8Format::E4M3 ? Fp8Traits{3, 7, 448.0F, 0x1p-6F, 0x1p-9F}
+                                   : Fp8Traits{2, 15, 57344.0F, 0x1p-14F, 0x1p-16F};
+}
+
+// Rounds to nearest even and saturates: an infinity becomes the largest finite value.
+inline uint8_t encode_fp8(float value, Fp8Format format) {
+  const Fp8Traits fp8 = traits(format);
+  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 24) & 0x80;
+  if (std::isnan(value)) return static_cast<uint8_t>(sign | 0x7F);
+  const float magnitude = std::min(std::fabs(value), fp8.largest);
+  if (magnitude < fp8.least_normal) {
+    // Rounding up from the last subnormal lands on the first normal's code.
+    const auto steps = static_cast<uint32_t>(std::nearbyint(magnitude / fp8.least_subnormal));
+    return static_cast<uint8_t>(sign | steps);
+  }
+  const int dropped = 23 - fp8.mantissa_bits;
+  const auto bits = std::bit_cast<uint32_t>(magnitude);
+  const uint32_t rounded = (bits + (1U << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped;
+  const auto rebias = static_cast<uint32_t>(127 - fp8.bias) << fp8.mantissa_bits;
+  return static_cast<uint8_t>(sign | (rounded - rebias));
+}
+
+inline float decode_fp8(uint8_t code, Fp8Format format) {
+  const Fp8Traits fp8 = traits(format);
+  const uint32_t body = code & 0x7FU;
+  float magnitude = 0;
+  if (body == 0x7F || (format == Fp8Format::E5M2 && body > 0x7C)) {
+    magnitude = std::numeric_limits<float>::quiet_NaN();
+  } else if (format == Fp8Format::E5M2 && body == 0x7C) {
+    magnitude = std::numeric_limits<float>::infinity();
+  } else if ((body >> fp8.mantissa_bits) == 0) {
+    magnitude = static_cast<float>(body) * fp8.least_subnormal;
+  } else {
+    const auto rebias = static_cast<uint32_t>(127 - fp8.bias) << 23;
+    magnitude = std::bit_cast<float>((body << (23 - fp8.mantissa_bits)) + rebias);
+  }
+  return (code & 0x80) != 0 ? -magnitude : magnitude;
+}
+
+// The factor that maps `amax` onto the format's largest value, or `fallback` if there is none.
+inline float scale_for_amax(float amax, Fp8Format format, float fallback) {
+  if (amax == 0 || !std::isfinite(amax)) return fallback;
+  return std::min(traits(format).largest / amax, std::numeric_limits<float>::max());
+}
+
+}  // namespace gradsmith::kernels
