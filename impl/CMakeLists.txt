@@ -1,0 +1,19 @@
+gradsmith_library(impl
+  autograd/engine.cpp
+  autograd/function.cpp
+  autograd/node.cpp
+  autograd/rebase.cpp
+  fp8/fp8_product.cpp
+  fp8/fp8_tensor.cpp
+  fp8/recipe.cpp
+  linear.cpp
+  ops/activations.cpp
+  ops/arithmetic.cpp
+  ops/layout.cpp
+  ops/matmul.cpp
+  raw.cpp
+  shape.cpp
+  storage.cpp
+  tensor.cpp)
+target_link_libraries(gradsmith_impl PUBLIC gradsmith_kernels)
+gradsmith_fuzz_coverage(gradsmith_impl)

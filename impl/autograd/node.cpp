@@ -1,0 +1,102 @@
+#include "gradsmith/impl/autograd/node.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "gradsmith/impl/autograd/rebase.h"
+#include "gradsmith/impl/error.h"
+
+namespace gradsmith::impl::detail {
+namespace {
+
+// Deleting a node drops the nodes behind it. They wait in the outermost call's list, so that a
+// long chain needs no stack.
+void delete_node(Node* node) {
+  thread_local std::vector<Node*>* waiting = nullptr;
+  if (waiting != nullptr) {
+    waiting->push_back(node);
+    return;
+  }
+  std::vector<Node*> list;
+  waiting = &list;
+  delete node;
+  while (!list.empty()) {
+    const Node* next = list.back();
+    list.pop_back();
+    delete next;
+  }
+  waiting = nullptr;
+}
+
+}  // namespace
+
+std::shared_ptr<Node> make_node() {
+  thread_local uint64_t nodes_made = 0;
+  std::shared_ptr<Node> node(new Node, delete_node);
+  node->priority = nodes_made++;
+  return node;
+}
+
+const Edge& history(const Tensor& tensor) {
+  const TensorData& data = *tensor.internals();
+  if (tensor.is_view() && data.history_version != data.storage->version() &&
+      (data.history.node || data.base.requires_grad())) {
+    rebase(tensor);
+  }
+  return data.history;
+}
+
+Edge gradient_edge(const Tensor& tensor) {
+  if (const Edge& edge = history(tensor); edge.node) return edge;
+  TensorData& data = *tensor.internals();
+  if (!data.trainable) return {};
+  std::shared_ptr<Node> accumulator = data.accumulator.lock();
+  if (!accumulator) {
+    accumulator = make_node();
+    accumulator->leaf = tensor;
+    accumulator->slots.push_back({.shape = data.shape, .dtype = data.dtype});
+    accumulator->priority = Node::kRunFirst;
+    data.accumulator = accumulator;
+  }
+  return {std::move(accumulator), 0};
+}
+
+void attach(const Tensor& tensor, const std::shared_ptr<Node>& node) {
+  TensorData& data = *tensor.internals();
+  Slot slot{.shape = data.shape, .dtype = data.dtype};
+  if (data.history.node) {
+    slot.retainer = std::exchange(data.history.node->slots[data.history.slot].retainer, {});
+  }
+  data.history = {node, node->slots.size()};
+  data.history_version = data.storage->version();
+  node->slots.push_back(std::move(slot));
+}
+
+Tensors unpack_saved(const std::shared_ptr<Node>& node) {
+  require(!node->freed, ErrorCode::Freed,
+          "an earlier backward freed this graph's saved tensors; pass retain_graph to that one");
+  Tensors tensors;
+  tensors.reserve(node->saved.size());
+  for (const SavedTensor& saved : node->saved) {
+    require(!saved.tensor.defined() || saved.tensor.storage().version() == saved.version,
+            ErrorCode::Modified, "a tensor saved for backward was written in place since");
+    if (saved.output_slot) {
+      tensors.push_back(saved.tensor.detach());
+      tensors.back().internals()->history = {node, *saved.output_slot};
+    } else {
+      tensors.push_back(saved.tensor);
+    }
+  }
+  return tensors;
+}
+
+void release_saved(Node& node) {
+  // A node that saved nothing can run any number of times.
+  if (std::ranges::none_of(node.saved, [](const SavedTensor& s) { return s.tensor.defined(); })) {
+    return;
+  }
+  node.saved.clear();
+  node.freed = true;
+}
+
+}  // namespace gradsmith::impl::detail

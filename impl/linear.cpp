@@ -1,0 +1,44 @@
+#include "gradsmith/impl/linear.h"
+
+#include <utility>
+
+#include "gradsmith/impl/error.h"
+#include "gradsmith/impl/fp8/fp8_product.h"
+#include "gradsmith/impl/ops/ops.h"
+
+namespace gradsmith::impl {
+
+Linear::Linear(Tensor weight, Tensor bias, Recipe recipe)
+    : weight_(std::move(weight)), bias_(std::move(bias)) {
+  require(weight_.defined() && weight_.rank() == 2 && weight_.dtype() == DType::F32,
+          ErrorCode::InvalidArgument, "the weight must be an f32 matrix");
+  require(!bias_.defined() ||
+              (bias_.shape() == Shape{weight_.shape()[0]} && bias_.dtype() == DType::F32),
+          ErrorCode::InvalidArgument, "the bias must hold one f32 for each row of the weight");
+  state_ = std::make_shared<Fp8State>(recipe, weight_.device());
+}
+
+Tensor Linear::forward(const Tensor& x) {
+  require(x.rank() >= 1 && x.shape().back() == weight_.shape()[1], ErrorCode::InvalidArgument,
+          "the input's last size must be the layer's number of input features");
+  Shape shape(x.shape().begin(), x.shape().end() - 1);
+  Tensor rows = to(x, DType::F32);
+  if (x.rank() == 1) rows = expand(rows, {1, x.shape().back()});
+  if (x.rank() > 2) rows = reshape(rows, {element_count(shape), x.shape().back()});
+  shape.push_back(weight_.shape()[0]);
+  return to(reshape_result(project(rows, weight_, bias_), shape), x.dtype());
+}
+
+bool Linear::uses_fp8() const { return state_->recipe() != Recipe::None && Fp8Scope::is_open(); }
+
+Tensor Linear::project(const Tensor& rows, const Tensor& weight, const Tensor& bias) {
+  if (!uses_fp8()) return addmm(rows, transpose(weight), bias);
+  Fp8Scope::enlist(state_);
+  return project_fp8(rows, weight, bias);
+}
+
+Tensor Linear::project_fp8(const Tensor& rows, const Tensor& weight, const Tensor& bias) {
+  return call<Fp8Product>({rows, weight, bias}, state_);
+}
+
+}  // namespace gradsmith::impl

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "gradsmith/impl/fp8/recipe.h"
+
+namespace gradsmith::impl {
+
+// y = x W^T + b over the last dimension of x, in FP8 inside an Fp8Scope and in f32 outside one.
+// Parameters are f32; the output has the input's dtype.
+class Linear {
+ public:
+  // `weight` is [out, in]; `bias` is [out] or undefined.
+  Linear(Tensor weight, Tensor bias, Recipe recipe);
+  virtual ~Linear() = default;
+  Linear(const Linear&) = delete;
+  Linear& operator=(const Linear&) = delete;
+
+  virtual Tensor forward(const Tensor& x);
+
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+  const std::shared_ptr<Fp8State>& fp8_state() const { return state_; }
+
+ protected:
+  bool uses_fp8() const;
+  // The product for an f32 matrix of rows, in whichever precision applies.
+  virtual Tensor project(const Tensor& rows, const Tensor& weight, const Tensor& bias);
+  virtual Tensor project_fp8(const Tensor& rows, const Tensor& weight, const Tensor& bias);
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+  std::shared_ptr<Fp8State> state_;
+};
+
+}  // namespace gradsmith::impl
