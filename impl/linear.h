@@ -22,6 +22,10 @@ class Linear {
   const Tensor& bias() const { return bias_; }
   const std::shared_ptr<Fp8State>& fp8_state() const { return state_; }
 
+  // For subclasses: Linear itself computes the same either way.
+  bool training() const { return training_; }
+  void set_training(bool training) { training_ = training; }
+
  protected:
   bool uses_fp8() const;
   // The product for an f32 matrix of rows, in whichever precision applies.
@@ -32,6 +36,7 @@ class Linear {
   Tensor weight_;
   Tensor bias_;
   std::shared_ptr<Fp8State> state_;
+  bool training_ = true;
 };
 
 }  // namespace gradsmith::impl
