@@ -9,10 +9,17 @@
 #include "gradsmith/impl/raw.h"
 
 namespace gradsmith::impl {
+namespace {
 
-Tensor Tensor::empty(Shape shape, DType dtype, kernels::Device& device) {
+void require_sizes(const Shape& shape) {
   require(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }),
           ErrorCode::InvalidArgument, "a size is negative");
+}
+
+}  // namespace
+
+Tensor Tensor::empty(Shape shape, DType dtype, kernels::Device& device) {
+  require_sizes(shape);
   auto data = std::make_shared<detail::TensorData>();
   data->storage = std::make_shared<Storage>(device, element_count(shape) * element_size(dtype));
   data->strides = dense_strides(shape);
@@ -63,6 +70,7 @@ void* Tensor::raw_data() const {
 }
 
 Tensor Tensor::alias(Shape shape, Shape strides, int64_t offset) const {
+  require_sizes(shape);
   auto data = std::make_shared<detail::TensorData>();
   data->storage = data_->storage;
   data->shape = std::move(shape);

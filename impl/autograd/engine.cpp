@@ -39,8 +39,8 @@ class GraphTask {
     for (size_t i = 0; i < roots.size(); ++i) {
       roots_.push_back(detail::gradient_edge(roots[i]));
       require(roots_.back().node != nullptr, ErrorCode::NoGraph, "a root does not require grad");
-      require(cotangents[i].shape() == roots[i].shape(), ErrorCode::InvalidArgument,
-              "a cotangent's shape is not its root's");
+      require(cotangents[i].defined() && cotangents[i].shape() == roots[i].shape(),
+              ErrorCode::InvalidArgument, "a cotangent's shape is not its root's");
     }
     pass_retains = options.retain_graph || options.create_graph;
   }
@@ -153,7 +153,12 @@ class GraphTask {
       const detail::Slot& slot = node.slots[i];
       // A copy, as a hook may register another.
       const auto hooks = node.leaf.defined() ? node.leaf.internals()->leaf_hooks : slot.hooks;
-      for (const Tensor::Hook& hook : hooks) grads[i] = hook(grads[i]);
+      for (const Tensor::Hook& hook : hooks) {
+        grads[i] = hook(grads[i]);
+        require(
+            grads[i].defined() && grads[i].shape() == slot.shape && grads[i].dtype() == slot.dtype,
+            ErrorCode::InvalidArgument, "a hook must return a tensor like the one it was given");
+      }
       if (const auto retainer = slot.retainer.lock()) add_to_grad(*retainer, grads[i]);
     }
   }

@@ -13,7 +13,8 @@ class Product final : public Function {
     context.save_if(context.needs_grad(1), inputs[0]);
     context.save_if(context.needs_grad(0), inputs[1]);
     const Tensor product = raw::matmul(inputs[0], inputs[1]);
-    return {inputs[2].defined() ? raw::binary(kernels::Binary::Add, product, inputs[2]) : product};
+    if (!inputs[2].defined()) return {product};
+    return {raw::binary(kernels::Binary::Add, product, raw::expand(inputs[2], product.shape()))};
   }
 
   Tensors backward(const BackwardContext& context, const Tensors& grads) const override {
@@ -27,6 +28,33 @@ class Product final : public Function {
 // A vector as a one-row matrix. Unlike `reshape` this never copies, so the product saves the
 // caller's own storage and notices a write to it.
 Tensor as_row(const Tensor& vector) { return expand(vector, {1, vector.shape()[0]}); }
+
+// A matrix or a vector, times a vector. One node, as in PyTorch, so that a backward that stops at
+// the result frees the operands.
+class VectorProduct final : public Function {
+ public:
+  Tensors forward(ForwardContext& context, const Tensors& inputs) override {
+    const Tensor& a = inputs[0];
+    context.save_if(context.needs_grad(1), a);
+    context.save_if(context.needs_grad(0), inputs[1]);
+    const Tensor product = raw::matmul(a.rank() == 1 ? as_row(a) : a, transpose(as_row(inputs[1])));
+    const Shape shape(a.shape().begin(), a.shape().end() - 1);
+    return {product.alias(shape, dense_strides(shape), 0)};
+  }
+
+  Tensors backward(const BackwardContext& context, const Tensors& grads) const override {
+    const Tensor& grad = grads[0];
+    const bool is_dot = grad.rank() == 0;
+    Tensors result(2);
+    if (context.needs_grad(0)) {
+      result[0] = mul(is_dot ? grad : transpose(as_row(grad)), context.saved(1));
+    }
+    if (context.needs_grad(1)) {
+      result[1] = is_dot ? mul(grad, context.saved(0)) : matmul(transpose(context.saved(0)), grad);
+    }
+    return result;
+  }
+};
 
 Shape batch_of(const Tensor& x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
@@ -44,6 +72,7 @@ Tensor addmm(const Tensor& a, const Tensor& b, const Tensor& bias) {
 Tensor matmul(const Tensor& a, const Tensor& b) {
   require(a.rank() >= 1 && b.rank() >= 1, ErrorCode::InvalidArgument,
           "matmul needs at least one dimension");
+  if (b.rank() == 1 && a.rank() <= 2) return call<VectorProduct>({a, b});
   const Tensor left = a.rank() == 1 ? as_row(a) : a;
   const Tensor right = b.rank() == 1 ? transpose(as_row(b)) : b;
   Shape shape = broadcast(batch_of(left), batch_of(right));

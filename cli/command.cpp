@@ -1,0 +1,198 @@
+#include "gradsmith/cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "gradsmith/cli/files.h"
+#include "gradsmith/cli/progress.h"
+#include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/run/campaign.h"
+
+namespace gradsmith::cli {
+namespace {
+
+using harness::InputError;
+using harness::Report;
+using harness::Subject;
+
+enum Exit : uint8_t { kClean, kFindings, kBadInput, kHarnessFailed };
+
+struct Arguments {
+  std::string subject;
+  bool json = false;
+  double timeout = 20;
+  double time = 10;
+  std::optional<int64_t> runs;
+  int64_t seed = 0;
+  int jobs = 1;
+  std::optional<std::string> out;
+  std::vector<std::string> paths;
+};
+
+// CLI11's own ranges let NaN through, and print the limits of the type.
+CLI::Validator number_in(double low, double high) {
+  return {[=](const std::string& text) {
+            double value = 0;
+            const bool valid =
+                CLI::detail::lexical_cast(text, value) && value >= low && value <= high;
+            return valid ? "" : fmt::format("{} is not a number from {} to {}", text, low, high);
+          },
+          ""};
+}
+
+void define(CLI::App& app, Arguments& arguments) {
+  constexpr double kYear = 365 * 24 * 3600;
+  app.require_subcommand(0, 1);
+  app.set_version_flag("--version", "gradsmith " GRADSMITH_VERSION);
+  app.footer("Exit codes: 0 clean, 1 findings, 2 bad usage or input, 3 the harness failed.");
+  const auto command = [&](const char* name, const char* summary) {
+    CLI::App* sub = app.add_subcommand(name, summary);
+    sub->add_option("--subject", arguments.subject, "What to test; see `gradsmith subjects`")
+        ->capture_default_str();
+    sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
+    sub->add_option("--timeout", arguments.timeout,
+                    "Seconds that one op may take before it is a hang")
+        ->check(number_in(0.1, kYear))
+        ->capture_default_str();
+    return sub;
+  };
+
+  CLI::App* fuzz = command("fuzz", "Check generated programs");
+  CLI::Option* time = fuzz->add_option("--time", arguments.time, "Seconds to run for")
+                          ->check(number_in(0.001, kYear))
+                          ->capture_default_str();
+  fuzz->add_option("--runs", arguments.runs, "Number of programs")
+      ->check(number_in(1, 1e15))
+      ->excludes(time);
+  fuzz->add_option("--seed", arguments.seed, "Chooses the programs")
+      ->check(number_in(0, 9e18))
+      ->capture_default_str();
+  fuzz->add_option("--jobs", arguments.jobs, "Worker processes")
+      ->check(number_in(1, 256))
+      ->capture_default_str();
+  fuzz->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
+
+  command("replay", "Check .grad files, or the folders that hold them")
+      ->add_option("PATH", arguments.paths)
+      ->required();
+  command("reduce", "Print the smallest program that still shows a file's finding")
+      ->add_option("FILE", arguments.paths)
+      ->expected(1)
+      ->required();
+  app.add_subcommand("subjects", "List what can be tested")
+      ->add_flag("--json", arguments.json, "Print the list as one JSON object");
+}
+
+void list(std::span<const Subject> subjects, bool as_json) {
+  nlohmann::ordered_json json;
+  for (const Subject& subject : subjects) {
+    json["subjects"].push_back({{"name", subject.name}, {"summary", subject.summary}});
+    if (!as_json) fmt::print("{:34}{}\n", subject.name, subject.summary);
+  }
+  if (as_json) fmt::print("{}\n", json.dump(2));
+}
+
+// A bad input is shown at once, and the run goes on.
+template <class Action>
+void noting_errors(std::vector<std::string>& errors, Action action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    fmt::print(stderr, "{}\n", errors.emplace_back(error.what()));
+  }
+}
+
+Report fuzz(const Subject& subject, const Arguments& arguments) {
+  if (arguments.out) prepare_folder(*arguments.out);
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout));
+  campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
+                 harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
+  Report report = campaign.report();
+  if (arguments.out) noting_errors(report.errors, [&] { save_findings(report, *arguments.out); });
+  return report;
+}
+
+Report replay(const Subject& subject, const Arguments& arguments, bool one_file) {
+  std::vector<std::string> errors;
+  std::vector<std::filesystem::path> files;
+  for (const std::string& path : arguments.paths) {
+    noting_errors(errors, [&] {
+      std::ranges::move(one_file ? std::vector<std::filesystem::path>{path} : programs_at(path),
+                        std::back_inserter(files));
+    });
+  }
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout));
+  const auto on_progress = progress_bar();
+  for (size_t i = 0; i < files.size(); ++i) {
+    noting_errors(errors, [&] {
+      campaign.replay(harness::parse_file(files[i], subject.layer), files[i].string());
+    });
+    if (on_progress) {
+      on_progress(campaign.report(),
+                  static_cast<double>(i + 1) / static_cast<double>(files.size()));
+    }
+  }
+  Report report = campaign.report();
+  report.errors = std::move(errors);
+  return report;
+}
+
+int run(const std::string& command, const Arguments& arguments, std::span<const Subject> subjects) {
+  if (command == "subjects") {
+    list(subjects, arguments.json);
+    return kClean;
+  }
+  Report report{arguments.subject};
+  noting_errors(report.errors, [&] {
+    const auto subject = std::ranges::find(subjects, arguments.subject, &Subject::name);
+    if (subject == subjects.end()) {
+      throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them",
+                                   arguments.subject));
+    }
+    report = command == "fuzz" ? fuzz(*subject, arguments)
+                               : replay(*subject, arguments, command == "reduce");
+    const int64_t judged = report.tally.count(harness::Verdict::Pass) + std::ssize(report.findings);
+    if (judged == 0 && report.errors.empty()) {
+      throw InputError("no program could be judged, which is not a pass");
+    }
+  });
+
+  if (arguments.json) {
+    fmt::print("{}", to_json(report));
+  } else if (command == "reduce" && !report.findings.empty()) {
+    fmt::print("{}", to_grad_file(report.findings[0], report.subject));
+  } else if (report.tally.programs() > 0) {
+    // The stdout of `reduce` is a program or nothing.
+    fmt::print(command == "reduce" ? stderr : stdout, "{}", to_text(report));
+  }
+  if (!report.errors.empty()) return kBadInput;
+  return report.findings.empty() ? kClean : kFindings;
+}
+
+}  // namespace
+
+int run_command(int argc, const char* const* argv, std::span<const Subject> subjects) {
+  CLI::App app("Differential testing and fuzzing of autograd layers against LibTorch", "gradsmith");
+  Arguments arguments{subjects.front().name};
+  try {
+    define(app, arguments);
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) {
+      fmt::print(stderr, "{}", app.help());
+      return kBadInput;
+    }
+    const int status = run(app.get_subcommands()[0]->get_name(), arguments, subjects);
+    if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the report");
+    return status;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kClean : kBadInput;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "gradsmith failed: {}\n", error.what());
+    return kHarnessFailed;
+  }
+}
+
+}  // namespace gradsmith::cli

@@ -1,0 +1,130 @@
+#include "gradsmith/harness/check/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "gradsmith/harness/check/memory_check.h"
+#include "gradsmith/harness/check/step_check.h"
+#include "gradsmith/harness/model/model.h"
+
+namespace gradsmith::harness {
+namespace {
+
+// Whether a finite, non-zero gradient arrived at an input or parameter of a call that the pass ran.
+bool has_layer_gradient(const Program& program, const Prediction& prediction, const Step& step) {
+  const auto arrived = [&](int tensor) {
+    const auto seen = step.observations.lower_bound({Aspect::Arrival, tensor});
+    if (seen == step.observations.end() || seen->first.aspect != Aspect::Arrival) return false;
+    const std::vector<float>& values = *seen->second.values;
+    return seen->first.id == tensor &&
+           std::ranges::all_of(values, [](float x) { return std::isfinite(x); }) &&
+           std::ranges::any_of(values, [](float x) { return x != 0; });
+  };
+  return std::ranges::any_of(prediction.calls, [&](int call) {
+    const Statement& s = program.statements[call];
+    return std::ranges::any_of(s.operands, arrived, &Name::id) ||
+           std::ranges::any_of(program.layers[s.layer.id].parameters, arrived);
+  });
+}
+
+class Checker {
+ public:
+  Checker(const Program& program, const Trace& subject, const Trace& reference)
+      : program_(program), subject_(subject), reference_(reference), model_(program) {}
+
+  Judgement run(bool persistent_state) && {
+    for (int index = 0; index < program_.size() && is_open(); ++index) check_statement(index);
+    if (is_open())
+      fail_on(StepCheck{program_, program_.size(), {}, subject_, reference_}.run(tally()));
+    if (is_open()) fail_on(check_memory(program_, model_, released_, subject_, persistent_state));
+    if (is_open() && !compared_something_) {
+      conclude(Verdict::Inconclusive, "the program computes nothing to compare");
+    }
+    ++tally().verdicts[static_cast<size_t>(judgement_.verdict)];
+    return std::move(judgement_);
+  }
+
+ private:
+  Tally& tally() { return judgement_.tally; }
+  bool is_open() const { return judgement_.verdict == Verdict::Pass; }
+
+  void conclude(Verdict verdict, std::string reason) {
+    judgement_.verdict = verdict;
+    judgement_.reason = std::move(reason);
+  }
+
+  void fail_on(std::optional<Finding> finding) {
+    if (finding) judgement_.verdict = Verdict::Fail;
+    judgement_.finding = std::move(finding);
+  }
+
+  void check_statement(int index) {
+    const Statement& s = program_.statements[index];
+    const Step& actual = subject_.steps[index];
+    const Step& expected = reference_.steps[index];
+    if (expected.status == Status::Skipped) return model_.skip(index);
+    const Prediction prediction = model_.predict(s);
+    const bool succeeded = expected.status == Status::Done;
+    const auto at = [&](std::string_view text) {
+      return fmt::format("statement {}: {}", index + 1, text);
+    };
+    if (!prediction.unsupported.empty()) {
+      return conclude(Verdict::Unsupported, at(prediction.unsupported));
+    }
+    if (actual.error == ErrorClass::Unsupported) {
+      return conclude(Verdict::Unsupported, at(actual.message));
+    }
+    // Where the model misreads LibTorch, nothing that rests on the model can be trusted.
+    if (prediction.contract == (succeeded ? Contract::MustFail : Contract::MustSucceed) ||
+        (!succeeded && expected.error == ErrorClass::Other)) {
+      return conclude(Verdict::Inconclusive,
+                      at(succeeded ? "LibTorch accepted what the model expects it to refuse"
+                                   : "LibTorch raised unexpectedly: " + expected.message));
+    }
+
+    ++tally().ops[static_cast<size_t>(s.op)];
+    if (!s.is_declaration() && s.op != Op::Del) {
+      ++tally().statements;
+      ++tally().contracts[static_cast<size_t>(prediction.contract)];
+      compared_something_ = compared_something_ || s.op != Op::Tensor;
+    }
+    fail_on(StepCheck{program_, index, prediction, subject_, reference_}.run(tally()));
+    if (!is_open()) return;
+    if (succeeded && tally().with_layer_gradient == 0 &&
+        has_layer_gradient(program_, prediction, actual)) {
+      tally().with_layer_gradient = 1;
+    }
+    for (const int call : model_.apply(index, succeeded)) released_[call] = index;
+  }
+
+  const Program& program_;
+  const Trace& subject_;
+  const Trace& reference_;
+  Model model_;
+  std::map<int, int> released_;
+  Judgement judgement_;
+  bool compared_something_ = false;
+};
+
+}  // namespace
+
+Judgement check(const Program& program, const Trace& subject, const Trace& reference,
+                bool persistent_state) {
+  return Checker(program, subject, reference).run(persistent_state);
+}
+
+Judgement judge(const Program& program, const Subject& subject, Progress* progress) {
+  const ProgramData data = data_for(program);
+  if (progress) progress->in_subject = true;
+  const Trace actual =
+      record(program, data, subject.backend,
+             {.repeat_for_growth = subject.persistent_state, .progress = progress});
+  if (progress) progress->in_subject = false;
+  const Trace expected =
+      record(program, data, subject.reference, {.guide = &actual, .progress = progress});
+  return check(program, actual, expected, subject.persistent_state);
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,19 @@
+// Internal: judges when the subject's blocks were freed.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "gradsmith/harness/check/finding.h"
+#include "gradsmith/harness/model/model.h"
+#include "gradsmith/harness/trace/trace.h"
+
+namespace gradsmith::harness {
+
+// `model` has seen the whole program. `released` maps a call to the pass that consumed its last
+// output.
+std::optional<Finding> check_memory(const Program& program, const Model& model,
+                                    const std::map<int, int>& released, const Trace& subject,
+                                    bool persistent_state);
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,23 @@
+// Internal: compares the two backends on one statement.
+#pragma once
+
+#include <optional>
+
+#include "gradsmith/harness/check/finding.h"
+#include "gradsmith/harness/model/model.h"
+#include "gradsmith/harness/trace/trace.h"
+
+namespace gradsmith::harness {
+
+struct StepCheck {
+  const Program& program;
+  int index;  // the program's size for the last look
+  const Prediction& prediction;
+  const Trace& subject;
+  const Trace& reference;
+
+  // The first disagreement, in the order of cause before effect.
+  std::optional<Finding> run(Tally& tally) const;
+};
+
+}  // namespace gradsmith::harness

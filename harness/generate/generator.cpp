@@ -1,0 +1,339 @@
+#include "gradsmith/harness/generate/generator.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "gradsmith/harness/program/ops.h"
+
+namespace gradsmith::harness {
+namespace {
+
+// Larger tensors cost time and show nothing new in plain kernels.
+constexpr int64_t kLargestTensor = 8192;
+constexpr uint32_t kSeeds = 100;
+constexpr auto kScales = std::to_array({100.0, 0.01, 10.0, 1000.0, 1e-4, -1.0, 1e-20, 1e15});
+
+bool broadcasts(const Shape& a, const Shape& b) {
+  for (size_t d = 1; d <= std::min(a.size(), b.size()); ++d) {
+    const int64_t x = a[a.size() - d];
+    const int64_t y = b[b.size() - d];
+    if (x != y && x != 1 && y != 1) return false;
+  }
+  return true;
+}
+
+template <class Enum>
+Enum any_but_first(Choices& choices, Enum last) {
+  return static_cast<Enum>(choices.between(1, static_cast<int>(last)));
+}
+
+}  // namespace
+
+Generator::Generator(Choices& choices, const SubjectLayer& subject_layer)
+    : choices_(choices),
+      style_(choices),
+      has_subject_layer_(subject_layer.has_value()),
+      builder_(subject_layer),
+      model_(builder_.program()) {}
+
+Name Generator::new_name(char letter) {
+  std::string text;
+  do {
+    text = letter + std::to_string(next_name_++);
+  } while (builder_.is_bound(text));
+  return {std::move(text)};
+}
+
+bool Generator::offer(Statement statement, uint32_t reckless) {
+  Builder::Checked checked;
+  try {
+    checked = builder_.check(std::move(statement));
+  } catch (const StatementError&) {
+    return false;
+  }
+  const auto too_large = [](const TensorType& t) {
+    return element_count(t.shape) > kLargestTensor;
+  };
+  if (std::ranges::any_of(checked.results, too_large)) return false;
+  const Prediction prediction = model_.predict(checked.statement);
+  if (!prediction.unsupported.empty()) return false;
+  // A second derivative is in doubt only because the model does not follow its nodes.
+  const bool in_doubt = prediction.contract == Contract::Either;
+  const bool sound = prediction.contract == Contract::MustSucceed;
+  const bool hopeful = in_doubt && (prediction.order == 2 || !checked.statement.is_pass());
+  if (!sound && !(in_doubt && prediction.order == 2) && !choices_.percent(reckless)) return false;
+
+  const Statement& s = builder_.commit(std::move(checked));
+  model_.apply(program().size() - 1, sound || hopeful);
+  for (const Name& result : s.results) {
+    if (model_.is_alive(result.id)) usable_.push_back(result.id);
+  }
+  if (s.op == Op::Del) std::erase_if(usable_, [&](int id) { return !model_.is_alive(id); });
+  differentiated_a_call_ = differentiated_a_call_ || (sound && !prediction.calls.empty());
+  return true;
+}
+
+template <class Predicate>
+int Generator::pick(Predicate fits, uint32_t parameter_chance) {
+  std::vector<int> candidates;
+  if (choices_.percent(parameter_chance)) {
+    for (const LayerInfo& layer : program().layers) {
+      std::ranges::copy_if(layer.parameters, std::back_inserter(candidates), fits);
+    }
+  }
+  if (candidates.empty()) {
+    const size_t wanted = choices_.percent(40) ? usable_.size() : 3;
+    for (const int id : usable_ | std::views::reverse) {
+      if (fits(id)) candidates.push_back(id);
+      if (candidates.size() == wanted) break;
+    }
+  }
+  return candidates.empty() ? -1 : choices_.among(candidates);
+}
+
+int Generator::pick_any() {
+  const int tensor = pick([](int) { return true; }, style_.on_parameter);
+  return tensor >= 0 ? tensor : add_tensor(batch_shape(size()));
+}
+
+int Generator::pick_layer() {
+  if (program().layers.empty()) add_layer();
+  return program().layers.empty()
+             ? -1
+             : choices_.between(0, static_cast<int>(program().layers.size()) - 1);
+}
+
+Shape Generator::batch_shape(int64_t features) {
+  Shape shape;
+  const int leading =
+      choices_.percent(style_.odd_rank) ? choices_.among(std::array{0, 2, 2, 3}) : 1;
+  for (int d = 1; d < leading; ++d) shape.push_back(choices_.between(1, 3));
+  if (leading > 0) shape.push_back(size());
+  shape.push_back(features);
+  return shape;
+}
+
+int Generator::add_tensor(Shape shape, std::optional<DType> dtype) {
+  Statement s{Op::Tensor, {new_name('x')}};
+  Options& options = s.options;
+  options.shape = std::move(shape);
+  options.seed = choices_.below(kSeeds);
+  options.dtype = dtype.value_or(choices_.percent(style_.bf16) ? DType::BF16 : DType::F32);
+  options.requires_grad = choices_.percent(style_.trainable);
+  if (choices_.percent(style_.odd_fill)) options.fill = any_but_first(choices_, Fill::Outliers);
+  if (choices_.percent(style_.odd_scale)) options.scale = choices_.among(kScales);
+  if (choices_.percent(style_.odd_layout)) {
+    options.layout = any_but_first(choices_, Layout::Expanded);
+  }
+  return offer(std::move(s)) ? usable_.back() : -1;
+}
+
+void Generator::add_layer() {
+  Statement s{.op = has_subject_layer_ && !choices_.percent(25) ? Op::Subject : Op::Linear,
+              .layer = new_name('m')};
+  s.options.seed = choices_.below(kSeeds);
+  if (s.op == Op::Linear) {
+    // Fed by a tensor that is already there, where there is one.
+    const int source = pick([&](int id) { return !shape(id).empty(); }, 0);
+    s.options.in = source >= 0 ? shape(source).back() : size();
+    s.options.out = choices_.percent(50) ? size() : s.options.in;
+    s.options.bias = !choices_.percent(25);
+    s.options.recipe = choices_.among(std::array{Recipe::Current, Recipe::Delayed, Recipe::None,
+                                                 Recipe::Delayed, Recipe::Current});
+  }
+  offer(std::move(s));
+}
+
+// A plain call has new inputs and grad mode on, so that its output can be differentiated.
+bool Generator::add_call(int layer, bool plain) {
+  if (layer < 0) return false;
+  const LayerSignature signature = program().layers[layer].signature;
+  Statement s{.op = Op::Call, .layer = {program().layers[layer].name}};
+  for (const int64_t features : signature.input_features) {
+    const auto fits = [&](int id) { return !shape(id).empty() && shape(id).back() == features; };
+    int input = plain || choices_.percent(15) ? -1 : pick(fits, style_.on_parameter);
+    if (input < 0) input = add_tensor(batch_shape(features));
+    if (input < 0) return false;
+    s.operands.push_back(name_of(input));
+  }
+  for (size_t i = 0; i < signature.outputs.size(); ++i) s.results.push_back(new_name('y'));
+  if (!plain && choices_.percent(style_.odd_mode)) {
+    s.options.mode = choices_.percent(30) ? Mode::Inference : Mode::NoGrad;
+  }
+  s.options.fp8 = !choices_.percent(style_.plain_call);
+  return offer(std::move(s));
+}
+
+void Generator::add_binary(Op op) {
+  const int first = pick_any();
+  if (first < 0) return;
+  const TensorType a = program().tensors[first].type;
+  const int rank = static_cast<int>(a.shape.size());
+  if (rank == 0 && (op == Op::Matmul || op == Op::Cat)) return;
+  Statement s{op, {new_name('t')}};
+  if (op == Op::Cat) s.options.dim = choices_.between(0, rank - 1);
+  const auto fits = [&](int id) {
+    Shape b = shape(id);
+    if (op == Op::Matmul) {
+      return !b.empty() && a.shape.back() == b[b.size() - std::min<size_t>(2, b.size())] &&
+             program().tensors[id].type.dtype == a.dtype;
+    }
+    if (op != Op::Cat) return broadcasts(a.shape, b);
+    if (b.size() == a.shape.size()) b[s.options.dim] = a.shape[s.options.dim];
+    return b == a.shape;
+  };
+  int second = choices_.percent(15) ? -1 : pick(fits, style_.on_parameter);
+  if (second < 0 && op == Op::Matmul) {
+    second = add_tensor(
+        choices_.percent(20) ? Shape{a.shape.back()} : Shape{a.shape.back(), size()}, a.dtype);
+  } else if (second < 0) {
+    Shape like = a.shape;
+    if (op != Op::Cat && rank > 0 && choices_.percent(40)) like[choices_.below(rank)] = 1;
+    if (op != Op::Cat && rank > 0 && choices_.percent(25)) like.erase(like.begin());
+    second = add_tensor(std::move(like));
+  }
+  if (second < 0) return;
+  s.operands = {name_of(first), name_of(second)};
+  if (op != Op::Matmul && choices_.percent(50)) std::swap(s.operands[0], s.operands[1]);
+  offer(std::move(s));
+}
+
+Shape Generator::regrouped(const Shape& shape) {
+  const int64_t count = element_count(shape);
+  const int64_t last = size();
+  switch (choices_.below(4)) {
+    case 0: return last > 0 && count % last == 0 ? Shape{count / last, last} : shape;
+    case 1: return {count};
+    case 2: return {shape.rbegin(), shape.rend()};
+    default: return count % 2 == 0 ? Shape{2, 1, count / 2} : Shape{1, count};
+  }
+}
+
+void Generator::add_unary(Op op) {
+  const int x = pick_any();
+  if (x < 0) return;
+  Statement s{op, {new_name('t')}, {}, {name_of(x)}};
+  if (op == Op::Reshape) s.options.shape = regrouped(shape(x));
+  if (op == Op::Slice || op == Op::Split) {
+    if (shape(x).empty()) return;
+    s.options.dim = choices_.below(shape(x).size());
+  }
+  if (op == Op::Slice) {
+    const auto extent = static_cast<int>(shape(x)[s.options.dim]);
+    const int start = choices_.between(0, extent / 2);
+    s.options.start = start;
+    s.options.end =
+        choices_.percent(5) ? start : choices_.between(std::min(start + 1, extent), extent);
+  }
+  if (op == Op::Split) s.results.push_back(new_name('t'));
+  offer(std::move(s));
+}
+
+void Generator::add_effect(Op op) {
+  Statement s{op};
+  if (info(op).takes == Takes::Layer) {
+    const int layer = pick_layer();
+    if (layer < 0) return;
+    s.layer = {program().layers[layer].name};
+    if (op == Op::Train) s.options.flag = choices_.percent(30);
+    if (op == Op::Step) s.options.lr = choices_.among(std::array{0.1, 0.01, 1.0});
+  } else {
+    const uint32_t on_parameter = op == Op::RequiresGrad ? 60 : op == Op::Del ? 0 : 15;
+    const int x = pick([](int) { return true; }, on_parameter);
+    if (x < 0) return;
+    s.operands = {name_of(x)};
+    if (op == Op::RequiresGrad) s.options.flag = model_.requires_grad(x) == choices_.percent(15);
+    if (op == Op::Hook) s.options.hook_scale = choices_.among(std::array{2.0, 0.3, -1.0, 0.0});
+  }
+  offer(std::move(s));
+}
+
+void Generator::add_pass(Op op, int root) {
+  const auto pick_root = [&] {
+    if (choices_.percent(style_.reckless / 4)) return pick_any();
+    const bool through_call = !choices_.percent(40);
+    const auto fits = [&](int id) {
+      return through_call ? model_.follows_call(id) : !model_.is_leaf(id);
+    };
+    return pick(fits, 0);
+  };
+  if (root < 0) root = pick_root();
+  if (root < 0) return;
+  Statement s{.op = op, .operands = {name_of(root)}};
+  while (s.operands.size() < 3 && choices_.percent(style_.several_roots)) {
+    root = pick_root();
+    if (root < 0) break;
+    s.operands.push_back(name_of(root));
+  }
+  Options& options = s.options;
+  options.seed = choices_.below(4);
+  options.retain_graph = choices_.percent(style_.retain);
+  options.create_graph = choices_.percent(style_.create_graph / (op == Op::Grad ? 1 : 3));
+  if (choices_.percent(style_.odd_cotangent)) {
+    options.grad = any_but_first(choices_, Cotangent::Sliced);
+  }
+  if (op == Op::Grad || choices_.percent(style_.partial)) {
+    const std::vector<int> behind = model_.tensors_behind(s.operands);
+    for (int count = choices_.between(1, 3); count > 0; --count) {
+      const int input =
+          behind.empty() || choices_.percent(10) ? pick_any() : choices_.among(behind);
+      if (input < 0) return;
+      s.inputs.push_back(name_of(input));
+      if (op == Op::Grad) s.results.push_back(new_name('g'));
+    }
+    options.allow_unused = op == Op::Grad && choices_.percent(30);
+  }
+  offer(std::move(s));
+}
+
+void Generator::propose(Op op) {
+  const OpInfo& row = info(op);
+  if (op == Op::Tensor) {
+    add_tensor(choices_.percent(style_.odd_rank / 5) ? Shape{} : batch_shape(size()));
+  } else if (op == Op::Linear) {
+    add_layer();
+  } else if (op == Op::Call) {
+    add_call(pick_layer(), false);
+  } else if (op == Op::Backward || op == Op::Grad) {
+    add_pass(op, -1);
+  } else if (row.takes == Takes::TwoTensors) {
+    add_binary(op);
+  } else if (row.rule != nullptr) {
+    add_unary(op);
+  } else {
+    add_effect(op);
+  }
+}
+
+void Generator::extend(int statements) {
+  const int goal = program().size() + statements;
+  for (int attempts = 4 * statements; attempts > 0 && program().size() < goal; --attempts) {
+    propose(choices_.among(style_.ops));
+  }
+}
+
+void Generator::write_program() {
+  add_layer();
+  extend(style_.length);
+  for (int attempt = 0; attempt < 4 && !differentiated_a_call_; ++attempt) {
+    if (attempt == 0) {
+      add_pass(Op::Backward, -1);
+    } else if (add_call(pick_layer(), true)) {
+      add_pass(Op::Backward, usable_.back());
+    }
+  }
+}
+
+Program generate(Choices& choices, const SubjectLayer& subject_layer) {
+  Generator generator(choices, subject_layer);
+  generator.write_program();
+  return std::move(generator).finish();
+}
+
+Program generate(uint64_t seed, uint64_t position, const SubjectLayer& subject_layer) {
+  SeededChoices choices(seed, position);
+  return generate(choices, subject_layer);
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,63 @@
+#include "gradsmith/harness/generate/style.h"
+
+#include <array>
+
+namespace gradsmith::harness {
+namespace {
+
+struct Weight {
+  Op op;
+  int weight;
+  uint32_t present;  // in this percentage of programs
+};
+
+// clang-format off
+constexpr auto kWeights = std::to_array<Weight>({
+    {Op::Call, 14, 100}, {Op::Backward, 14, 100}, {Op::Tensor, 5, 100}, {Op::Linear, 2, 70},
+    {Op::Grad, 7, 55}, {Op::Del, 5, 50},
+    {Op::Add, 5, 60}, {Op::Sub, 3, 30}, {Op::Mul, 5, 50}, {Op::Matmul, 4, 35},
+    {Op::Abs, 2, 25}, {Op::Sin, 4, 45}, {Op::Exp, 2, 25}, {Op::Sqrt, 2, 15}, {Op::Relu, 3, 30},
+    {Op::Gelu, 3, 30}, {Op::Clone, 2, 25}, {Op::Transpose, 3, 35}, {Op::Sum, 3, 40},
+    {Op::Mean, 2, 25}, {Op::Reshape, 3, 30}, {Op::Slice, 3, 30}, {Op::Cat, 3, 30},
+    {Op::Split, 3, 30}, {Op::ReluInPlace, 3, 30}, {Op::Write, 3, 35}, {Op::Detach, 3, 40},
+    {Op::DetachInPlace, 2, 25}, {Op::RequiresGrad, 5, 50}, {Op::Step, 5, 45},
+    {Op::ZeroGrad, 2, 30}, {Op::Train, 2, 25}, {Op::Hook, 3, 30}, {Op::RetainGrad, 3, 30}});
+// clang-format on
+
+constexpr auto kSmallSizes = std::to_array<int64_t>({4, 2, 3, 8, 16, 5, 1, 7, 8, 16, 6, 12});
+constexpr auto kEdgeSizes = std::to_array<int64_t>({32, 0, 17, 1, 15, 33, 31, 48, 64, 65});
+constexpr auto kLongest = std::to_array({6, 10, 10, 16, 16, 16, 24, 24, 40, 40, 64, 160});
+
+}  // namespace
+
+Style::Style(Choices& choices) {
+  const int longest = choices.among(kLongest);
+  length = choices.between(longest / 2, longest);
+  for (int count = choices.between(1, 3); count > 0; --count) {
+    sizes.push_back(choices.among(kSmallSizes));
+  }
+  if (choices.percent(20)) sizes.push_back(choices.among(kEdgeSizes));
+  for (const Weight& each : kWeights) {
+    if (choices.percent(each.present)) ops.insert(ops.end(), each.weight, each.op);
+  }
+  const auto sometimes = [&](uint32_t programs, uint32_t chance) {
+    return choices.percent(programs) ? chance : 0;
+  };
+  reckless = choices.among(std::to_array<uint32_t>({2, 10, 25, 50}));
+  retain = choices.among(std::to_array<uint32_t>({0, 30, 50, 80}));
+  create_graph = sometimes(20, 50);
+  partial = sometimes(50, 35);
+  several_roots = sometimes(50, 30);
+  odd_cotangent = sometimes(50, 50);
+  bf16 = sometimes(20, choices.percent(50) ? 100 : 40);
+  odd_layout = sometimes(40, 50);
+  odd_fill = sometimes(35, 30);
+  odd_scale = sometimes(40, 50);
+  odd_rank = sometimes(35, 50);
+  odd_mode = sometimes(40, 30);
+  plain_call = sometimes(20, 35);
+  trainable = choices.among(std::to_array<uint32_t>({100, 70, 70, 30}));
+  on_parameter = sometimes(30, 20);
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,27 @@
+// Internal: one program's character. Most features are off in any one program, so that the rest
+// meet each other often.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "gradsmith/harness/generate/choices.h"
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::harness {
+
+struct Style {
+  explicit Style(Choices& choices);
+
+  int length;
+  std::vector<int64_t> sizes;
+  std::vector<Op> ops;  // each as often as its weight
+
+  // In percent.
+  uint32_t reckless;  // of going on with a statement that may or must fail
+  uint32_t retain, create_graph, partial, several_roots, odd_cotangent;
+  uint32_t bf16, odd_layout, odd_fill, odd_scale, odd_rank, odd_mode, plain_call;
+  uint32_t trainable, on_parameter;
+};
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,286 @@
+// The model of every statement but `backward` and `grad`.
+#include "gradsmith/harness/model/model.h"
+
+#include <algorithm>
+
+#include "gradsmith/harness/program/ops.h"
+
+namespace gradsmith::harness {
+
+bool Model::requires_grad(int tensor) const {
+  const Var& var = vars_[tensor];
+  return var.trainable || var.node >= 0 || (var.base >= 0 && requires_grad(var.base));
+}
+
+bool Model::follows_call(int tensor) const {
+  return vars_[tensor].node >= 0 && nodes_[vars_[tensor].node].follows_call;
+}
+
+int Model::add_node(Node node) {
+  std::erase(node.inputs, -1);
+  node.follows_call = node.call >= 0;
+  for (const int input : node.inputs) {
+    node.follows_call = node.follows_call || nodes_[input].follows_call;
+    node.order = std::max(node.order, nodes_[input].order);
+  }
+  nodes_.push_back(std::move(node));
+  return static_cast<int>(nodes_.size()) - 1;
+}
+
+int Model::add_storage(Storage storage) {
+  storages_.push_back(storage);
+  return static_cast<int>(storages_.size()) - 1;
+}
+
+Model::Saved Model::save(int storage) const {
+  return {storage, storages_[storage].version, storages_[storage].detaches};
+}
+
+int Model::edge(int tensor) {
+  Var& var = vars_[tensor];
+  if (var.node >= 0 || !var.trainable) return var.node;
+  if (var.accumulator < 0) var.accumulator = add_node({.leaf = tensor});
+  return var.accumulator;
+}
+
+// A view whose storage was written takes its history from its base anew when it is next used.
+void Model::refresh(int tensor, Prediction& prediction) {
+  Var& var = vars_[tensor];
+  const Storage& storage = storages_[var.storage];
+  if (!var.is_view || var.history_version == storage.version) return;
+  if (var.node < 0 && (var.base < 0 || !requires_grad(var.base))) return;
+  if (var.trainable) {
+    prediction.unsupported = "a view that was flagged as a leaf, over storage written since";
+  } else if (!var.can_rebase) {
+    var.broken = true;
+  } else {
+    // Where the base is a backend's copy, the new node leads where the old one did.
+    var.node = add_node({.inputs = {var.base >= 0 ? edge(var.base) : var.node},
+                         .uncertain = var.uncertain || !storage.version_is_certain});
+    var.uncertain = nodes_[var.node].uncertain;
+    var.history_version = storage.version;
+  }
+}
+
+std::vector<int> Model::saved_operands(const Statement& s) const {
+  const Saves saves = info(s.op).saves;
+  std::vector<int> saved;
+  for (size_t i = 0; i < s.operands.size(); ++i) {
+    const bool needed = saves == Saves::Input ||
+                        (saves == Saves::OtherOperand && requires_grad(s.operands[1 - i].id));
+    if (needed) saved.push_back(copies_operand(program_, s, i) ? -1 : s.operands[i].id);
+  }
+  return saved;
+}
+
+void Model::predict_write(int tensor, Prediction& prediction) const {
+  const Var& var = vars_[tensor];
+  const Storage& storage = storages_[var.storage];
+  if (storage.expanded && !var.overlaps) {
+    prediction.unsupported = "a write through a view of an expanded tensor";
+  }
+  if (var.overlaps || storage.inference) object(prediction, true);
+}
+
+void Model::predict_plain(const Statement& s, Prediction& prediction) const {
+  const bool records = std::ranges::any_of(
+      s.operands, [&](const Name& operand) { return requires_grad(operand.id); });
+  const bool certain = std::ranges::none_of(
+      s.operands, [&](const Name& operand) { return vars_[operand.id].uncertain; });
+  if (!records) return;
+  for (const int tensor : saved_operands(s)) {
+    if (tensor >= 0 && storages_[vars_[tensor].storage].inference) object(prediction, certain);
+  }
+}
+
+Prediction Model::predict(const Statement& s) {
+  Prediction prediction;
+  if (s.op == Op::Del) return prediction;
+  for (const auto* names : {&s.operands, &s.inputs}) {
+    for (const Name& name : *names) {
+      refresh(name.id, prediction);
+      if (vars_[name.id].broken) object(prediction, false);
+    }
+  }
+  if (s.operands.empty()) return prediction;
+
+  const int tensor = s.operands[0].id;
+  const Var& var = vars_[tensor];
+  const Storage& storage = storages_[var.storage];
+  switch (s.op) {
+    case Op::Backward:
+    case Op::Grad: predict_pass(s, prediction); break;
+    case Op::Call:
+      for (const Name& operand : s.operands) {
+        if (storages_[vars_[operand.id].storage].inference) object(prediction, false);
+      }
+      break;
+    case Op::ReluInPlace:
+      predict_write(tensor, prediction);
+      if (var.is_view || storage.live_views > 0) {
+        prediction.unsupported = "relu_ on a tensor that is a view or has one";
+      }
+      if (var.trainable) object(prediction, !var.uncertain);
+      break;
+    case Op::Write: predict_write(tensor, prediction); break;
+    case Op::DetachInPlace:
+      if (var.is_view) object(prediction, true);
+      break;
+    case Op::RequiresGrad:
+      if (s.options.flag ? storage.inference : var.node >= 0) object(prediction, !var.uncertain);
+      break;
+    case Op::Hook:
+    case Op::RetainGrad:
+      if (var.uncertain || !requires_grad(tensor)) object(prediction, !var.uncertain);
+      break;
+    default: predict_plain(s, prediction);
+  }
+  return prediction;
+}
+
+void Model::apply_plain(const Statement& s) {
+  const int first = s.operands[0].id;
+  Var result{.alive = true};
+  Node node;
+  bool records = false;
+  for (const Name& operand : s.operands) {
+    records = records || requires_grad(operand.id);
+    result.uncertain = result.uncertain || vars_[operand.id].uncertain;
+    node.inputs.push_back(edge(operand.id));
+  }
+  const Var& source = vars_[first];
+  const bool aliases = info(s.op).is_view && !copies_operand(program_, s, 0);
+  result.storage = aliases || s.op == Op::ReluInPlace ? source.storage : add_storage({});
+  if (s.op == Op::ReluInPlace) ++storages_[result.storage].version;
+  if (info(s.op).is_view && !storages_[result.storage].inference) {
+    result.is_view = true;
+    if (aliases) result.base = source.is_view ? source.base : first;
+    result.history_version = storages_[result.storage].version;
+    result.can_rebase = s.op != Op::Split && (!aliases || source.can_rebase);
+    storages_[result.storage].live_views += static_cast<int>(s.results.size());
+  }
+  if (records) {
+    for (const int tensor : saved_operands(s)) {
+      node.saved.push_back(save(tensor >= 0 ? vars_[tensor].storage : add_storage({})));
+    }
+    if (info(s.op).saves == Saves::Output) node.saved.push_back(save(result.storage));
+    node.uncertain = result.uncertain;
+    result.node = add_node(std::move(node));
+    // These products end in a reshape, and a backward that stops at the result runs only that.
+    const auto rank = [&](size_t i) { return program_.type(s.operands[i]).shape.size(); };
+    if (s.op == Op::Matmul && (copies_operand(program_, s, 0) || rank(0) < rank(1))) {
+      result.node = add_node({.inputs = {result.node}, .uncertain = result.uncertain});
+    }
+  }
+  if (s.op == Op::ReluInPlace) vars_[first].node = result.node;
+  for (const Name& name : s.results) vars_[name.id] = result;
+}
+
+// A node for each output, as separate ops would give. What a layer saves is its own affair, so
+// the node watches everything that the call touched.
+void Model::apply_call(const Statement& s, int index) {
+  const LayerInfo& layer = program_.layers[s.layer.id];
+  std::vector<Saved> touched;
+  touched.reserve(s.operands.size() + layer.parameters.size() + s.results.size());
+  for (const Name& operand : s.operands) touched.push_back(save(vars_[operand.id].storage));
+  for (const int parameter : layer.parameters) touched.push_back(save(vars_[parameter].storage));
+  for (const Name& result : s.results) {
+    const int storage = add_storage({.inference = s.options.mode == Mode::Inference});
+    vars_[result.id] = {.alive = true, .storage = storage};
+    touched.push_back(save(storage));
+  }
+  if (s.options.mode != Mode::Grad) return;
+
+  for (size_t i = 0; i < s.results.size(); ++i) {
+    const LayerSignature::Output& output = layer.signature.outputs[i];
+    Node node{.saved = touched, .call = index};
+    bool records = false;
+    const auto depend_on = [&](int tensor) {
+      records = records || requires_grad(tensor);
+      node.uncertain = node.uncertain || vars_[tensor].uncertain;
+      node.inputs.push_back(edge(tensor));
+    };
+    for (const size_t input : output.inputs) depend_on(s.operands[input].id);
+    for (const size_t parameter : output.parameters) depend_on(layer.parameters[parameter]);
+    if (!records) continue;
+    Var& result = vars_[s.results[i].id];
+    result.uncertain = node.uncertain;
+    result.node = add_node(std::move(node));
+    calls_[index].nodes.push_back(result.node);
+  }
+}
+
+void Model::skip(int index) {
+  vars_.resize(program_.tensors.size());
+  calls_.resize(index + 1);
+}
+
+std::vector<int> Model::apply(int index, bool succeeded) {
+  const Statement& s = program_.statements[index];
+  skip(index);
+  if (s.is_pass()) return apply_pass(s, succeeded);
+  if (!succeeded) return {};
+
+  const auto operand = [&]() -> Var& { return vars_[s.operands[0].id]; };
+  switch (s.op) {
+    case Op::Tensor: {
+      const Shape& shape = s.options.shape;
+      const bool expanded =
+          s.options.layout == Layout::Expanded && element_count(shape) > 1 && shape[0] > 1;
+      vars_[s.results[0].id] = {.alive = true,
+                                .storage = add_storage({.expanded = expanded}),
+                                .trainable = s.options.requires_grad,
+                                .overlaps = expanded};
+      break;
+    }
+    case Op::Linear:
+    case Op::Subject:
+      for (const int id : program_.layers[s.layer.id].parameters) {
+        vars_[id] = {.alive = true, .storage = add_storage({}), .trainable = true};
+      }
+      break;
+    case Op::Call: apply_call(s, index); break;
+    case Op::Write: ++storages_[operand().storage].version; break;
+    case Op::Step:
+      for (const int id : program_.layers[s.layer.id].parameters) {
+        Storage& storage = storages_[vars_[id].storage];
+        if (vars_[id].has_grad == Answer::No) continue;
+        ++storage.version;
+        storage.version_is_certain =
+            storage.version_is_certain && vars_[id].has_grad == Answer::Yes;
+      }
+      break;
+    case Op::ZeroGrad:
+      for (const int id : program_.layers[s.layer.id].parameters) vars_[id].has_grad = Answer::No;
+      break;
+    case Op::Detach:
+      vars_[s.results[0].id] = {
+          .alive = true, .storage = operand().storage, .overlaps = operand().overlaps};
+      break;
+    case Op::DetachInPlace:
+      operand().node = -1;
+      operand().trainable = false;
+      operand().uncertain = false;
+      ++storages_[operand().storage].detaches;
+      break;
+    case Op::RequiresGrad:
+      // If it could be switched off, it was a leaf after all.
+      if (!s.options.flag) operand().node = -1;
+      if (operand().node < 0 || operand().uncertain) operand().trainable = s.options.flag;
+      break;
+    case Op::Del:
+      for (const Name& name : s.operands) {
+        Var& var = vars_[name.id];
+        if (var.alive && var.is_view) --storages_[var.storage].live_views;
+        var.alive = false;
+      }
+      break;
+    case Op::Train:
+    case Op::Hook:
+    case Op::RetainGrad: break;
+    default: apply_plain(s);
+  }
+  return {};
+}
+
+}  // namespace gradsmith::harness

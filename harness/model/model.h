@@ -1,0 +1,138 @@
+// The graph model: a program interpreted without numbers. It alone classifies statements.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::harness {
+
+enum class Contract : uint8_t { MustSucceed, MustFail, Either };
+inline constexpr std::array<std::string_view, 3> kContractNames{"must_succeed", "must_fail",
+                                                                "either"};
+
+struct Prediction {
+  Contract contract = Contract::MustSucceed;
+  std::string_view unsupported;  // the reason, if no backend is held to anything here
+
+  // The rest is for `backward` and `grad`.
+  int order = 1;                  // of the highest derivative that the pass takes
+  std::vector<int> calls;         // the layer calls that it runs, by statement
+  bool sibling_consumed = false;  // it runs a live output of a call that has a consumed one
+};
+
+// Feed it a growing program, one statement at a time: `predict`, then `apply`.
+class Model {
+ public:
+  explicit Model(const Program& program) : program_(program) {}
+
+  // The statement needs the ids of its operands only, so it may be one that is never added.
+  Prediction predict(const Statement& statement);
+  // Must follow the statement's own `predict`. Returns the calls that, from now on, have no
+  // reason to hold memory: unpruned passes have certainly consumed all their outputs.
+  std::vector<int> apply(int index, bool succeeded);
+  // For a statement that did not run.
+  void skip(int index);
+
+  bool is_alive(int tensor) const { return vars_[tensor].alive; }
+  bool requires_grad(int tensor) const;
+  bool is_leaf(int tensor) const { return vars_[tensor].node < 0; }
+  // Whether a layer call lies in its history.
+  bool follows_call(int tensor) const;
+  // The living tensors whose gradient a backward from these roots computes.
+  std::vector<int> tensors_behind(const std::vector<Name>& roots);
+  // Whether create_graph may have built a second graph over what this call saved.
+  bool is_shared(int call) const { return calls_[call].shared; }
+  // Whether an output of this call still has a backward to come.
+  bool is_pending(int call) const;
+
+ private:
+  enum class State : uint8_t { Live, Consumed, Unknown };
+  enum class Answer : uint8_t { No, Maybe, Yes };
+
+  struct Storage {
+    int version = 0;
+    bool version_is_certain = true;  // `step` writes only a parameter that has a gradient
+    int detaches = 0;
+    int live_views = 0;
+    bool inference = false;
+    bool expanded = false;
+  };
+  struct Saved {
+    int storage;
+    int version;
+    int detaches;
+  };
+  struct Var {
+    bool alive = false;
+    int storage = -1;
+    int node = -1;
+    int accumulator = -1;
+    bool trainable = false;
+    Answer has_grad = Answer::No;
+    bool overlaps = false;
+    bool uncertain = false;  // made by create_graph, whose nodes the model only bounds
+    bool is_view = false;
+    int base = -1;  // -1 too if the base is a copy that only the backend knows
+    int history_version = 0;
+    bool can_rebase = true;
+    bool broken = false;  // a view that needs rebasing and cannot have it
+  };
+  // Inputs always have lower ids than the node.
+  struct Node {
+    std::vector<int> inputs;
+    std::vector<Saved> saved;
+    State state = State::Live;
+    int call = -1;
+    int leaf = -1;  // in an accumulator
+    int order = 0;
+    bool uncertain = false;
+    bool follows_call = false;
+    bool fully_consumed = false;
+    int visit = 0;
+    bool wanted = false;
+  };
+  struct Call {
+    std::vector<int> nodes;  // one for each output that has a history
+    bool shared = false;
+  };
+
+  void refresh(int tensor, Prediction& prediction);
+  int edge(int tensor);
+  int add_node(Node node);
+  int add_storage(Storage storage);
+  Saved save(int storage) const;
+  std::vector<int> saved_operands(const Statement& statement) const;
+  void predict_write(int tensor, Prediction& prediction) const;
+  void predict_plain(const Statement& statement, Prediction& prediction) const;
+  void apply_plain(const Statement& statement);
+  void apply_call(const Statement& statement, int index);
+
+  // In passes.cpp.
+  std::vector<int> reach(const std::vector<Name>& roots);
+  void predict_pass(const Statement& statement, Prediction& prediction);
+  void judge_node(const Node& node, Prediction& prediction) const;
+  std::vector<int> apply_pass(const Statement& statement, bool succeeded);
+
+  const Program& program_;
+  std::vector<Var> vars_;
+  std::vector<Storage> storages_;
+  std::vector<Node> nodes_;
+  std::vector<Call> calls_;  // by statement
+  int visit_ = 0;
+
+  // What the last predicted pass would run.
+  std::vector<int> running_;
+  bool running_is_certain_ = true;
+};
+
+// A certain refusal outranks a doubt.
+inline void object(Prediction& prediction, bool certain) {
+  if (certain) prediction.contract = Contract::MustFail;
+  if (prediction.contract == Contract::MustSucceed) prediction.contract = Contract::Either;
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,135 @@
+// The model of `backward` and `grad`.
+#include <algorithm>
+
+#include "gradsmith/harness/model/model.h"
+
+namespace gradsmith::harness {
+
+// In ascending order, so inputs come first. Marks each node with the present visit.
+std::vector<int> Model::reach(const std::vector<Name>& roots) {
+  ++visit_;
+  std::vector<int> found;
+  const auto enter = [&](int id) {
+    if (id < 0 || nodes_[id].visit == visit_) return;
+    nodes_[id].visit = visit_;
+    nodes_[id].wanted = false;
+    found.push_back(id);
+  };
+  for (const Name& root : roots) enter(edge(root.id));
+  for (size_t next = 0; next < found.size();) {
+    for (const int input : nodes_[found[next++]].inputs) enter(input);
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+std::vector<int> Model::tensors_behind(const std::vector<Name>& roots) {
+  reach(roots);
+  std::vector<int> tensors;
+  for (int id = 0; id < std::ssize(vars_); ++id) {
+    const int node = vars_[id].alive ? edge(id) : -1;
+    if (node >= 0 && nodes_[node].visit == visit_) tensors.push_back(id);
+  }
+  return tensors;
+}
+
+bool Model::is_pending(int call) const {
+  return std::ranges::any_of(calls_[call].nodes,
+                             [&](int node) { return !nodes_[node].fully_consumed; });
+}
+
+void Model::judge_node(const Node& node, Prediction& prediction) const {
+  // A layer may save more or less than its reference, so its node never refuses for certain.
+  const bool certain = node.call < 0 && running_is_certain_;
+  if (!node.saved.empty() && node.state != State::Live) {
+    object(prediction, certain && node.state == State::Consumed);
+  }
+  for (const Saved& saved : node.saved) {
+    const Storage& storage = storages_[saved.storage];
+    if (storage.version != saved.version) object(prediction, certain && storage.version_is_certain);
+    if (node.call >= 0 && storage.detaches != saved.detaches) object(prediction, false);
+  }
+  if (node.call < 0) return;
+  prediction.calls.push_back(node.call);
+  const auto is_used = [&](int sibling) { return nodes_[sibling].state != State::Live; };
+  if (node.state == State::Live && std::ranges::any_of(calls_[node.call].nodes, is_used)) {
+    prediction.sibling_consumed = true;
+  }
+}
+
+void Model::predict_pass(const Statement& s, Prediction& prediction) {
+  running_.clear();
+  for (const Name& root : s.operands) {
+    if (edge(root.id) < 0) object(prediction, !vars_[root.id].uncertain && !vars_[root.id].broken);
+  }
+  for (const Name& input : s.inputs) {
+    if (vars_[input.id].uncertain) object(prediction, false);
+    if (!requires_grad(input.id)) object(prediction, !vars_[input.id].uncertain);
+  }
+  if (prediction.contract == Contract::MustFail) return;
+
+  const std::vector<int> reached = reach(s.operands);
+  running_is_certain_ = std::ranges::none_of(reached, [&](int id) { return nodes_[id].uncertain; });
+  if (!running_is_certain_) object(prediction, false);
+  for (const Name& input : s.inputs) {
+    const int id = edge(input.id);
+    const bool used = id >= 0 && nodes_[id].visit == visit_;
+    if (used) nodes_[id].wanted = true;
+    if (used || s.op != Op::Grad || s.options.allow_unused) continue;
+    object(prediction, running_is_certain_ && !vars_[input.id].uncertain);
+  }
+  for (const int id : reached) {
+    Node& node = nodes_[id];
+    prediction.order = std::max(prediction.order, node.order + 1);
+    // `backward` runs an input's own node; `grad` only reads what arrives there.
+    const bool runs = s.inputs.empty() || (s.op == Op::Backward && node.wanted) ||
+                      std::ranges::any_of(node.inputs, [&](int in) { return nodes_[in].wanted; });
+    if (!runs) continue;
+    node.wanted = true;
+    running_.push_back(id);
+    judge_node(node, prediction);
+  }
+}
+
+std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
+  const bool certain = succeeded && running_is_certain_;
+  std::vector<int> released;
+  // The harness clears every gradient after a failed pass.
+  if (!succeeded) {
+    for (const LayerInfo& layer : program_.layers) {
+      for (const int id : layer.parameters) vars_[id].has_grad = Answer::No;
+    }
+  }
+  for (const int id : running_) {
+    Node& node = nodes_[id];
+    if (node.leaf >= 0 && succeeded && vars_[node.leaf].trainable) {
+      Answer& has_grad = vars_[node.leaf].has_grad;
+      has_grad = std::max(has_grad, certain ? Answer::Yes : Answer::Maybe);
+    }
+    if (node.call >= 0 && s.options.create_graph) calls_[node.call].shared = true;
+    if (s.keeps_graph()) continue;
+    if (certain || node.state == State::Live)
+      node.state = certain ? State::Consumed : State::Unknown;
+    if (!certain || !s.inputs.empty() || node.call < 0 || node.fully_consumed) continue;
+    node.fully_consumed = true;
+    if (!is_pending(node.call)) released.push_back(node.call);
+  }
+  if (!succeeded) return released;
+
+  for (size_t i = 0; i < s.results.size(); ++i) {
+    const int input = edge(s.inputs[i].id);
+    // An unused input leaves its name without a tensor.
+    const bool unused = input < 0 || nodes_[input].visit != visit_;
+    Var result{.alive = !unused, .storage = add_storage({}), .uncertain = s.options.create_graph};
+    if (s.options.create_graph) {
+      Node node{.uncertain = true};
+      for (const Name& root : s.operands) node.inputs.push_back(edge(root.id));
+      result.node = add_node(std::move(node));
+      ++nodes_[result.node].order;
+    }
+    vars_[s.results[i].id] = result;
+  }
+  return released;
+}
+
+}  // namespace gradsmith::harness

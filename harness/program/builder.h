@@ -1,0 +1,68 @@
+// Turns statements into a well-formed Program: resolves names, checks shapes, holds the limits.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::harness {
+
+class Builder {
+ public:
+  // A statement that would be valid as the next one. Only its new names lack their ids.
+  struct Checked {
+    Statement statement;
+    Types results;  // for a declaration, the parameters
+    LayerSignature signature;
+    int64_t values = 0;
+  };
+
+  explicit Builder(SubjectLayer subject_layer) : subject_layer_(std::move(subject_layer)) {}
+
+  // Throws StatementError.
+  Checked check(Statement statement) const;
+  const Statement& commit(Checked checked);
+  const Statement& add(Statement statement) { return commit(check(std::move(statement))); }
+  bool try_add(Statement statement);
+
+  bool is_bound(const std::string& name) const { return names_.contains(name); }
+  bool is_layer(const std::string& name) const;
+  const Program& program() const { return program_; }
+  Program finish() && { return std::move(program_); }
+
+ private:
+  struct Binding {
+    int id;
+    bool is_layer;
+    bool deleted = false;
+  };
+  // For the limit on the values that a run records.
+  struct Cost {
+    int64_t behind;  // at least as many as a backward from this tensor records
+    int aliases;     // index into alias_values_
+  };
+
+  void resolve(Name& name, bool as_layer) const;
+  void check_new_names(const Statement& statement) const;
+  int64_t values_behind(const Statement& statement) const;
+  int64_t values_recorded(const Checked& checked) const;
+  int bind_tensor(std::string name, TensorType type, const Statement& maker);
+
+  SubjectLayer subject_layer_;
+  Program program_;
+  std::unordered_map<std::string, Binding> names_;
+  std::vector<Cost> costs_;
+  std::vector<int64_t> alias_values_;
+  int64_t tensor_values_ = 0;
+  int64_t total_values_ = 0;
+};
+
+// Keeps the statements that are still valid in this order, and so drops whatever depends on a
+// missing one.
+Program salvage(std::vector<Statement> statements, const SubjectLayer& subject_layer);
+
+}  // namespace gradsmith::harness

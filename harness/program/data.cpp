@@ -1,0 +1,118 @@
+#include "gradsmith/harness/program/data.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "gradsmith/harness/program/view.h"
+
+namespace gradsmith::harness {
+namespace {
+
+constexpr uint32_t kFirstParameterStream = 1;
+constexpr uint32_t kFirstCotangentStream = 64;
+// Lies between the elements of a sliced tensor, to show up in a kernel that ignores strides.
+constexpr float kGap = 7;
+
+uint32_t mix(uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x7FEB352DU;
+  x = (x ^ (x >> 15)) * 0x846CA68BU;
+  return x ^ (x >> 16);
+}
+
+struct Source {
+  int64_t seed;
+  uint32_t stream;
+  Fill fill;
+  float scale;
+
+  std::vector<float> draw(int64_t count) const {
+    if (fill == Fill::Zeros || fill == Fill::Ones) {
+      std::vector<float> constant(count, fill == Fill::Ones ? scale : 0);
+      return constant;
+    }
+    const uint32_t key = mix(static_cast<uint32_t>(seed) + stream * 0x9E3779B9U);
+    std::vector<float> values(count);
+    for (uint32_t i = 0; i < values.size(); ++i) {
+      const uint32_t a = mix(key + 2 * i);
+      const uint32_t b = mix(key + 2 * i + 1);
+      // Four uniform terms are close enough to normal, and need no libm.
+      const auto total = static_cast<int>((a & 0xFFFF) + (a >> 16) + (b & 0xFFFF) + (b >> 16));
+      const float outlier = fill == Fill::Outliers && mix(a) % 64 == 0 ? 100 : 1;
+      values[i] = static_cast<float>(total - 131070) / 37837 * outlier * scale;
+    }
+    return values;
+  }
+};
+
+Data make(const TensorType& type, Layout layout, const Source& source) {
+  const Shape& shape = type.shape;
+  const size_t rank = shape.size();
+  const int64_t count = element_count(shape);
+  Data data{shape, Shape(rank, 1), type.dtype};
+  for (size_t d = rank; d-- > 1;) {
+    data.strides[d - 1] = data.strides[d] * std::max<int64_t>(shape[d], 1);
+  }
+  if (count <= 1 || layout == Layout::Dense || (layout == Layout::Transposed && rank < 2)) {
+    data.storage = source.draw(count);
+  } else if (layout == Layout::Expanded) {
+    data.storage = source.draw(count / shape[0]);
+    if (shape[0] > 1) data.strides[0] = 0;
+  } else {
+    if (layout == Layout::Sliced) {
+      for (int64_t& stride : data.strides) stride *= 2;
+    } else {
+      data.strides[rank - 1] = shape[rank - 2];
+      data.strides[rank - 2] = 1;
+    }
+    data.storage.assign(layout == Layout::Sliced ? 2 * count : count, kGap);
+    View{data.storage.data(), DType::F32, shape, data.strides}.write(source.draw(count));
+  }
+  return data;
+}
+
+Data cotangent(const TensorType& root, const Options& options, uint32_t index) {
+  const Fill fill = options.grad == Cotangent::Ones ? Fill::Ones : Fill::Normal;
+  const Source source{options.seed, kFirstCotangentStream + index, fill, 1};
+  switch (options.grad) {
+    case Cotangent::Expanded:
+      return {root.shape, Shape(root.shape.size(), 0), root.dtype, source.draw(1)};
+    case Cotangent::Transposed: return make(root, Layout::Transposed, source);
+    case Cotangent::Sliced: return make(root, Layout::Sliced, source);
+    default: return make(root, Layout::Dense, source);
+  }
+}
+
+Data parameter(const TensorType& type, int64_t seed, uint32_t index) {
+  const auto fan_in = static_cast<float>(std::max<int64_t>(type.shape.back(), 1));
+  const float scale = type.shape.size() > 1 ? 1 / std::sqrt(fan_in) : 0.1F;
+  return make(type, Layout::Dense, {seed, kFirstParameterStream + index, Fill::Normal, scale});
+}
+
+}  // namespace
+
+void Data::store(void* to) const {
+  const Shape flat{std::ssize(storage)};
+  const Shape unit{1};
+  View{to, dtype, flat, unit}.write(storage);
+}
+
+std::vector<Data> data_for(const Program& program, const Statement& s) {
+  const Options& options = s.options;
+  std::vector<Data> data;
+  const auto index = [&] { return static_cast<uint32_t>(data.size()); };
+  if (s.op == Op::Tensor) {
+    const Source source{options.seed, 0, options.fill, static_cast<float>(options.scale)};
+    data.push_back(make(program.type(s.results[0]), options.layout, source));
+  } else if (s.is_declaration()) {
+    for (const int id : program.layers[s.layer.id].parameters) {
+      data.push_back(parameter(program.tensors[id].type, options.seed, index()));
+    }
+  } else if (s.is_pass()) {
+    for (const Name& root : s.operands) {
+      data.push_back(cotangent(program.type(root), options, index()));
+    }
+  }
+  return data;
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,263 @@
+#include "gradsmith/harness/program/ops.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace gradsmith::harness {
+namespace {
+
+[[noreturn]] void mismatch(const Program& program, const Statement& s, std::string_view verb) {
+  const Name& a = s.operands[0];
+  const Name& b = s.operands[1];
+  throw StatementError(
+      fmt::format("cannot {} {} {} and {} {}", verb, a.text, to_text(program.type(a).shape), b.text,
+                  to_text(program.type(b).shape)),
+      b.text);
+}
+
+std::optional<Shape> broadcast(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  const size_t skipped = a.size() - b.size();
+  for (size_t d = 0; d < b.size(); ++d) {
+    int64_t& size = a[skipped + d];
+    if (size == 1) size = b[d];
+    if (b[d] != 1 && b[d] != size) return std::nullopt;
+  }
+  return a;
+}
+
+Types fresh(const Program& /*program*/, const Statement& s) {
+  return {{s.options.shape, s.options.dtype, s.options.layout == Layout::Dense}};
+}
+
+Types same(const Program& program, const Statement& s) { return {program.type(s.operands[0])}; }
+
+Types dense_copy(const Program& program, const Statement& s) {
+  const TensorType& x = program.type(s.operands[0]);
+  return {{x.shape, x.dtype}};
+}
+
+Types scalar(const Program& program, const Statement& s) {
+  return {{{}, program.type(s.operands[0]).dtype}};
+}
+
+Types elementwise(const Program& program, const Statement& s) {
+  const TensorType& a = program.type(s.operands[0]);
+  const TensorType& b = program.type(s.operands[1]);
+  const std::optional<Shape> shape = broadcast(a.shape, b.shape);
+  if (!shape) mismatch(program, s, "broadcast");
+  DType dtype = a.dtype == b.dtype ? a.dtype : DType::F32;
+  if (a.shape.empty() != b.shape.empty()) dtype = a.shape.empty() ? b.dtype : a.dtype;
+  return {{*shape, dtype, a.dense && b.dense}};
+}
+
+Types product(const Program& program, const Statement& s) {
+  const DType dtype = program.type(s.operands[0]).dtype;
+  if (program.type(s.operands[1]).dtype != dtype) {
+    throw StatementError("matmul needs operands of one dtype", s.operands[1].text);
+  }
+  const Shape& a = program.type(s.operands[0]).shape;
+  const Shape& b = program.type(s.operands[1]).shape;
+  if (a.empty() || b.empty() || a.back() != (b.size() == 1 ? b[0] : b[b.size() - 2])) {
+    mismatch(program, s, "multiply");
+  }
+  const auto batch = [](const Shape& x) {
+    return Shape(x.begin(), x.end() - std::min<int64_t>(2, std::ssize(x)));
+  };
+  std::optional<Shape> shape = broadcast(batch(a), batch(b));
+  if (!shape) mismatch(program, s, "multiply");
+  // Backends expand both operands to the whole batch.
+  for (const Shape* x : {&a, &b}) {
+    const int64_t matrix = element_count(std::span(*x).subspan(batch(*x).size()));
+    if (element_count(*shape) * matrix > limits::kTensorElements) {
+      throw StatementError(fmt::format("an operand, broadcast, is past the limit of {} elements",
+                                       limits::kTensorElements));
+    }
+  }
+  const bool batched = !shape->empty();
+  if (a.size() > 1) shape->push_back(a[a.size() - 2]);
+  if (b.size() > 1) shape->push_back(b.back());
+  return {{*shape, dtype, !batched}};
+}
+
+Types transposed(const Program& program, const Statement& s) {
+  TensorType type = program.type(s.operands[0]);
+  if (const size_t rank = type.shape.size(); rank >= 2) {
+    std::swap(type.shape[rank - 1], type.shape[rank - 2]);
+    type.dense = false;
+  }
+  return {type};
+}
+
+Types reshaped(const Program& program, const Statement& s) {
+  const TensorType& x = program.type(s.operands[0]);
+  const int64_t count = element_count(x.shape);
+  Shape shape = s.options.shape;
+  const auto open = std::ranges::find(shape, -1);
+  if (open != shape.end()) *open = 1;
+  const bool sizes_valid = std::ranges::all_of(shape, [](int64_t size) { return size >= 0; });
+  if (sizes_valid && open != shape.end() && element_count(shape) > 0) {
+    *open = count / element_count(shape);
+  }
+  if (!sizes_valid || element_count(shape) != count) {
+    throw StatementError(fmt::format("cannot reshape {} {} to {}", s.operands[0].text,
+                                     to_text(x.shape), to_text(s.options.shape)),
+                         s.operands[0].text);
+  }
+  return {{shape, x.dtype}};
+}
+
+TensorType narrowed(TensorType type, int dim, int64_t size) {
+  type.shape[dim] = size;
+  type.dense = type.dense && dim == 0;
+  return type;
+}
+
+Types sliced(const Program& program, const Statement& s) {
+  const TensorType& x = program.type(s.operands[0]);
+  const Range range = range_of(s.options, x.shape);
+  return {narrowed(x, range.dim, range.end - range.start)};
+}
+
+Types halves(const Program& program, const Statement& s) {
+  const TensorType& x = program.type(s.operands[0]);
+  const int dim = range_of(s.options, x.shape).dim;
+  const int64_t size = x.shape[dim];
+  return {narrowed(x, dim, size - size / 2), narrowed(x, dim, size / 2)};
+}
+
+Types joined(const Program& program, const Statement& s) {
+  const TensorType& a = program.type(s.operands[0]);
+  const TensorType& b = program.type(s.operands[1]);
+  const int dim = range_of(s.options, a.shape).dim;
+  if (a.shape.size() != b.shape.size()) mismatch(program, s, "join");
+  Shape shape = a.shape;
+  shape[dim] = b.shape[dim];
+  if (shape != b.shape) mismatch(program, s, "join");
+  shape[dim] += a.shape[dim];
+  return {{shape, a.dtype == b.dtype ? a.dtype : DType::F32, a.dense && b.dense}};
+}
+
+Types layer_outputs(const Program& program, const Statement& s) {
+  if (s.options.checkpoint) throw StatementError("checkpoint is not supported yet", "checkpoint");
+  const LayerSignature& layer = program.layers[s.layer.id].signature;
+  if (s.operands.size() != layer.input_features.size()) {
+    throw StatementError(fmt::format("{} takes {} tensor(s), not {}", s.layer.text,
+                                     layer.input_features.size(), s.operands.size()),
+                         s.layer.text);
+  }
+  for (size_t i = 0; i < s.operands.size(); ++i) {
+    const Shape& shape = program.type(s.operands[i]).shape;
+    if (!shape.empty() && shape.back() == layer.input_features[i]) continue;
+    throw StatementError(fmt::format("{} needs a last size of {}, but {} is {}", s.layer.text,
+                                     layer.input_features[i], s.operands[i].text, to_text(shape)),
+                         s.operands[i].text);
+  }
+  Types types;
+  for (const LayerSignature::Output& output : layer.outputs) {
+    const TensorType& like = program.type(s.operands[output.like_input]);
+    types.push_back({like.shape, like.dtype});
+    types.back().shape.back() = output.features;
+  }
+  return types;
+}
+
+Types gradients(const Program& program, const Statement& s) {
+  if (s.inputs.empty()) throw StatementError("grad needs inputs=[...] with at least one tensor");
+  Types types;
+  for (const Name& input : s.inputs) {
+    types.push_back({program.type(input).shape, program.type(input).dtype});
+  }
+  return types;
+}
+
+}  // namespace
+
+std::span<const OpInfo> all_ops() {
+  using namespace fields;
+  // In the order of Op.
+  // clang-format off
+  static const std::vector<OpInfo> table{
+    {Op::Tensor, "tensor", Takes::Nothing,
+     {&kShape, &kSeed, &kFill, &kScale, &kLayout, &kDType, &kRequiresGrad}, fresh},
+    {Op::Linear, "linear", Takes::Nothing, {&kIn, &kOut, &kBias, &kRecipe, &kSeed}},
+    {Op::Subject, "subject", Takes::Nothing, {&kSeed}},
+    {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8}, layer_outputs},
+    {Op::Add, "add", Takes::TwoTensors, {}, elementwise},
+    {Op::Sub, "sub", Takes::TwoTensors, {}, elementwise},
+    {Op::Mul, "mul", Takes::TwoTensors, {}, elementwise, Saves::OtherOperand},
+    {Op::Matmul, "matmul", Takes::TwoTensors, {}, product, Saves::OtherOperand},
+    {Op::Abs, "abs", Takes::Tensor, {}, same, Saves::Input},
+    {Op::Sin, "sin", Takes::Tensor, {}, same, Saves::Input},
+    {Op::Exp, "exp", Takes::Tensor, {}, same, Saves::Output},
+    {Op::Sqrt, "sqrt", Takes::Tensor, {}, same, Saves::Output},
+    {Op::Relu, "relu", Takes::Tensor, {}, same, Saves::Output},
+    {Op::Gelu, "gelu", Takes::Tensor, {}, same, Saves::Input},
+    {Op::Clone, "clone", Takes::Tensor, {}, dense_copy},
+    {Op::Transpose, "transpose", Takes::Tensor, {}, transposed, Saves::Nothing, true},
+    {Op::Sum, "sum", Takes::Tensor, {}, scalar},
+    {Op::Mean, "mean", Takes::Tensor, {}, scalar},
+    {Op::Reshape, "reshape", Takes::Tensor, {&kShape}, reshaped, Saves::Nothing, true},
+    {Op::Slice, "slice", Takes::Tensor, {&kStart, &kEnd, &kDim}, sliced, Saves::Nothing, true},
+    {Op::Cat, "cat", Takes::TwoTensors, {&kDim}, joined},
+    {Op::Split, "split", Takes::Tensor, {&kDim}, halves, Saves::Nothing, true},
+    {Op::ReluInPlace, "relu_", Takes::Tensor, {}, nullptr, Saves::Output},
+    {Op::Write, "write", Takes::Tensor, {}},
+    {Op::Detach, "detach", Takes::Tensor, {}, same},
+    {Op::DetachInPlace, "detach_", Takes::Tensor, {}},
+    {Op::Backward, "backward", Takes::Tensors, {&kRetainGraph, &kCreateGraph, &kGrad, &kSeed}},
+    {Op::Grad, "grad", Takes::Tensors,
+     {&kRetainGraph, &kCreateGraph, &kAllowUnused, &kGrad, &kSeed}, gradients},
+    {Op::Del, "del", Takes::Tensors, {}},
+    {Op::RequiresGrad, "requires_grad", Takes::Tensor, {&kFlag}},
+    {Op::Step, "step", Takes::Layer, {&kLr}},
+    {Op::ZeroGrad, "zero_grad", Takes::Layer, {}},
+    {Op::Train, "train", Takes::Layer, {&kFlag}},
+    {Op::Hook, "hook", Takes::Tensor, {&kHookScale}},
+    {Op::RetainGrad, "retain_grad", Takes::Tensor, {}},
+  };
+  // clang-format on
+  return table;
+}
+
+bool copies_operand(const Program& program, const Statement& statement, size_t operand) {
+  const auto type = [&](size_t i) -> const TensorType& {
+    return program.type(statement.operands[i]);
+  };
+  switch (statement.op) {
+    case Op::Reshape: return !type(operand).dense;
+    case Op::Call: return !type(operand).dense && type(operand).shape.size() > 2;
+    case Op::Matmul: return type(0).shape.size() > 2 || type(1).shape.size() > 2;
+    default: return false;
+  }
+}
+
+Range range_of(const Options& options, const Shape& shape) {
+  const int64_t rank = std::ssize(shape);
+  if (options.dim < -rank || options.dim >= rank) {
+    throw StatementError(
+        fmt::format("a tensor of shape {} has no dimension {}", to_text(shape), options.dim),
+        "dim");
+  }
+  const auto dim = static_cast<int>(options.dim < 0 ? options.dim + rank : options.dim);
+  const auto position = [size = shape[dim]](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+  };
+  const int64_t start = position(options.start);
+  return {dim, start, std::max(start, position(options.end))};
+}
+
+LayerSignature linear_signature(const Options& options) {
+  LayerSignature linear{.type = "linear",
+                        .input_features = {options.in},
+                        .parameters = {{"weight", {options.out, options.in}}},
+                        .outputs = {{.features = options.out, .inputs = {0}, .parameters = {0}}}};
+  if (options.bias) {
+    linear.parameters.push_back({"bias", {options.out}});
+    linear.outputs[0].parameters.push_back(1);
+  }
+  return linear;
+}
+
+}  // namespace gradsmith::harness

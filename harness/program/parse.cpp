@@ -1,0 +1,219 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <fstream>
+#include <system_error>
+
+#include "gradsmith/harness/program/builder.h"
+#include "gradsmith/harness/program/syntax.h"
+#include "gradsmith/harness/program/text.h"
+
+namespace gradsmith::harness {
+namespace {
+
+using syntax::Argument;
+using syntax::Error;
+using syntax::Line;
+
+template <class Number>
+std::optional<Number> number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  Number value{};
+  const char* const end = std::to_address(text.end());
+  const auto result = std::from_chars(std::to_address(text.begin()), end, value);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return value;
+}
+
+Literal literal(const Argument& argument) {
+  if (argument.is_list) {
+    Shape shape;
+    for (const std::string_view item : argument.items) {
+      const auto size = number<int64_t>(item);
+      if (!size) throw Error(fmt::format("{} is not a size", item), item);
+      shape.push_back(*size);
+    }
+    return shape;
+  }
+  const std::string_view text = argument.text;
+  if (text == "True") return std::string_view("true");
+  if (text == "False") return std::string_view("false");
+  if (text == "None") return std::string_view("none");
+  if (syntax::is_word(text)) return text;
+  if (const auto whole = number<int64_t>(text)) return *whole;
+  if (const auto real = number<double>(text); real && std::isfinite(*real)) return *real;
+  throw Error(fmt::format("{} is not a finite number", text), text);
+}
+
+Name name(std::string_view text) {
+  if (!syntax::is_word(text)) throw Error(fmt::format("expected a name, found {}", text), text);
+  return {std::string(text)};
+}
+
+bool is_name(const Argument& argument) {
+  return argument.keyword.empty() && syntax::is_word(argument.text);
+}
+
+Op choose_op(const Line& line, const Builder& builder) {
+  const std::string callee(line.callee);
+  if (line.is_del) return Op::Del;
+  const auto ops = all_ops();
+  const auto op = std::ranges::find_if(
+      ops, [&](const OpInfo& each) { return each.name == callee && each.op != Op::Call; });
+  // A layer may have an op's name. It wins wherever the line looks like a call of it.
+  const bool like_call =
+      !line.targets.empty() && !line.arguments.empty() && is_name(line.arguments[0]);
+  if (!line.declares_layer && builder.is_layer(callee) && (like_call || op == ops.end())) {
+    return Op::Call;
+  }
+  if (callee == "layernorm_linear" || callee == "layernorm_mlp") {
+    throw Error(callee + " is not supported yet", line.callee);
+  }
+  const bool declares = op != ops.end() && Statement{op->op}.is_declaration();
+  if (line.declares_layer && !declares) {
+    throw Error(callee + " is not a layer type; use linear or subject", line.callee);
+  }
+  if (op == ops.end()) throw Error(callee + " is neither an op nor a declared layer", line.callee);
+  if (declares && !line.declares_layer) {
+    throw Error(fmt::format("declare a layer as: layer NAME = {}(...)", callee), line.callee);
+  }
+  return op->op;
+}
+
+// Literal arguments bind as in Python: by position, then by keyword.
+void bind_literals(std::span<const Argument> arguments, const Line& line, Statement& s) {
+  const std::vector<const Field*>& fields = info(s.op).fields;
+  std::vector<std::string_view> given;
+  bool by_keyword = false;
+  for (const Argument& argument : arguments) {
+    std::string_view keyword = argument.keyword;
+    const std::string_view place = keyword.empty() ? argument.text : keyword;
+    if (keyword.empty()) {
+      if (by_keyword) throw Error("a positional argument follows a keyword argument", place);
+      if (given.size() >= fields.size()) {
+        throw Error(fmt::format("too many arguments for {}", line.callee), place);
+      }
+      keyword = fields[given.size()]->name;
+    } else {
+      by_keyword = true;
+    }
+    if (std::ranges::count(given, keyword) > 0) {
+      throw Error(fmt::format("{} is given twice", keyword), place);
+    }
+    given.push_back(keyword);
+    if (keyword == "inputs" && s.is_pass()) {
+      if (!argument.is_list) s.inputs.push_back(name(argument.text));
+      for (const std::string_view item : argument.items) s.inputs.push_back(name(item));
+      continue;
+    }
+    const auto field = std::ranges::find(fields, keyword, &Field::name);
+    if (field == fields.end()) {
+      throw Error(fmt::format("{} has no argument {}", line.callee, keyword), place);
+    }
+    try {
+      (*field)->set(s.options, literal(argument));
+    } catch (const StatementError& error) {
+      throw Error(error.what(), argument.text);
+    }
+  }
+  for (const Field* field : fields) {
+    if (field->required && std::ranges::count(given, field->name) == 0) {
+      throw Error(fmt::format("{} needs its {} argument", line.callee, field->name), line.callee);
+    }
+  }
+}
+
+Statement to_statement(const Line& line, const Builder& builder) {
+  Statement s{choose_op(line, builder)};
+  if (s.op == Op::Call) s.layer = name(line.callee);
+  for (const std::string_view target : line.targets) {
+    (line.declares_layer ? s.layer : s.results.emplace_back()) = name(target);
+  }
+  const OpInfo& op = info(s.op);
+  std::span<const Argument> arguments = line.arguments;
+  const auto next_is_name = [&] { return !arguments.empty() && is_name(arguments[0]); };
+  if (op.takes == Takes::Layer) {
+    if (!next_is_name()) throw Error(fmt::format("{} needs a layer", op.name), line.callee);
+    s.layer = name(arguments[0].text);
+    arguments = arguments.subspan(1);
+  } else if (op.takes != Takes::Nothing) {
+    // After requires_grad's tensor comes a word that is no name.
+    while (next_is_name() && (s.op != Op::RequiresGrad || s.operands.empty())) {
+      s.operands.push_back(name(arguments[0].text));
+      arguments = arguments.subspan(1);
+    }
+  }
+  bind_literals(arguments, line, s);
+  return s;
+}
+
+std::string_view place_of(std::string_view word, const Line& line) {
+  if (word.empty()) return line.callee;
+  for (const Argument& argument : line.arguments) {
+    if (argument.keyword == word) return argument.keyword;
+    if (argument.text == word) return argument.text;
+    const auto item = std::ranges::find(argument.items, word);
+    if (item != argument.items.end()) return *item;
+  }
+  const auto target = std::ranges::find(line.targets, word);
+  return target != line.targets.end() ? *target : line.callee;
+}
+
+void add_line(std::string_view text, Builder& builder) {
+  const std::optional<Line> line = syntax::read_line(text);
+  if (!line) return;
+  try {
+    builder.add(to_statement(*line, builder));
+  } catch (const StatementError& error) {
+    throw Error(error.what(), place_of(error.culprit, *line));
+  }
+}
+
+}  // namespace
+
+Program parse(std::string_view text, const SubjectLayer& subject_layer, std::string_view file) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    throw InputError(fmt::format("{}:1:1: the file is UTF-16; save it as UTF-8", file));
+  }
+  Builder builder(subject_layer);
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+    try {
+      add_line(line, builder);
+    } catch (const Error& error) {
+      const auto column = error.place.data() - line.data() + 1;
+      throw InputError(fmt::format("{}:{}:{}: {}", file, number, column, error.what()));
+    }
+  }
+  if (builder.program().statements.empty()) {
+    throw InputError(fmt::format("{}:1:1: the program has no statements", file));
+  }
+  return std::move(builder).finish();
+}
+
+Program parse_file(const std::filesystem::path& path, const SubjectLayer& subject_layer) {
+  std::ifstream stream(path, std::ios::binary);
+  // In pieces, since a pipe has no size to ask for.
+  std::string text;
+  std::string piece(size_t{1} << 16, '\0');
+  while (stream.read(piece.data(), std::ssize(piece)).gcount() > 0) {
+    text.append(piece, 0, stream.gcount());
+    if (std::ssize(text) > limits::kFileBytes) {
+      throw InputError(fmt::format("{}:1:1: the file is past the limit of {} bytes", path.string(),
+                                   limits::kFileBytes));
+    }
+  }
+  if (!stream.eof()) {
+    throw InputError(fmt::format("{}: {}", path.string(), std::generic_category().message(errno)));
+  }
+  return parse(text, subject_layer, path.string());
+}
+
+}  // namespace gradsmith::harness

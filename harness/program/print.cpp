@@ -1,0 +1,45 @@
+#include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/program/text.h"
+
+namespace gradsmith::harness {
+namespace {
+
+void append(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
+std::string joined(const std::vector<Name>& names) {
+  std::string list;
+  for (const Name& name : names) append(list, name.text);
+  return list;
+}
+
+}  // namespace
+
+std::string to_text(const Statement& s) {
+  const OpInfo& op = info(s.op);
+  std::string arguments = op.takes == Takes::Layer ? s.layer.text : joined(s.operands);
+  if (s.op == Op::Del) return "del " + arguments;
+  if (!s.inputs.empty()) append(arguments, "inputs=[" + joined(s.inputs) + "]");
+  for (const Field* field : op.fields) {
+    if (!field->required && field->is_default(s.options)) continue;
+    append(arguments, field->required ? "" : std::string(field->name) + "=");
+    arguments += to_text(field->get(s.options));
+  }
+  std::string text = s.is_declaration() ? "layer " + s.layer.text : joined(s.results);
+  if (!text.empty()) text += " = ";
+  text += s.op == Op::Call ? s.layer.text : op.name;
+  return text + "(" + arguments + ")";
+}
+
+std::string to_text(const Program& program) {
+  std::string text;
+  for (const Statement& statement : program.statements) {
+    text += to_text(statement);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace gradsmith::harness

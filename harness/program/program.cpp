@@ -1,0 +1,18 @@
+#include "gradsmith/harness/program/program.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace gradsmith::harness {
+
+int64_t element_count(std::span<const int64_t> shape) {
+  constexpr int64_t kCeiling = int64_t{1} << 31;
+  int64_t count = 1;
+  for (const int64_t size : shape) count = std::min(count * std::min(size, kCeiling), kCeiling);
+  return count;
+}
+
+std::string to_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+}  // namespace gradsmith::harness

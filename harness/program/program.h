@@ -1,0 +1,158 @@
+// A program: statements, and the tensors and layers that they bind.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace gradsmith::harness {
+
+using Shape = std::vector<int64_t>;
+
+// Saturates, so that absurd sizes fail the limits instead of overflowing.
+int64_t element_count(std::span<const int64_t> shape);
+std::string to_text(const Shape& shape);
+
+// clang-format off
+enum class Op : uint8_t {
+  Tensor, Linear, Subject, Call,
+  Add, Sub, Mul, Matmul,
+  Abs, Sin, Exp, Sqrt, Relu, Gelu, Clone, Transpose, Sum, Mean,
+  Reshape, Slice, Cat, Split,
+  ReluInPlace, Write, Detach, DetachInPlace,
+  Backward, Grad, Del,
+  RequiresGrad, Step, ZeroGrad, Train, Hook, RetainGrad,
+};
+// clang-format on
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::RetainGrad) + 1;
+
+enum class DType : uint8_t { F32, BF16 };
+enum class Fill : uint8_t { Normal, Zeros, Ones, Outliers };
+enum class Layout : uint8_t { Dense, Transposed, Sliced, Expanded };
+enum class Recipe : uint8_t { None, Current, Delayed };
+enum class Mode : uint8_t { Grad, NoGrad, Inference };
+enum class Cotangent : uint8_t { Normal, Ones, Expanded, Transposed, Sliced };
+
+// Every literal argument of the language, at its default. An op reads only its own.
+struct Options {
+  Shape shape;
+  int64_t seed = 0;
+  Fill fill = Fill::Normal;
+  double scale = 1;
+  Layout layout = Layout::Dense;
+  DType dtype = DType::F32;
+  bool requires_grad = false;
+
+  int64_t in = 0;
+  int64_t out = 0;
+  bool bias = true;
+  Recipe recipe = Recipe::Current;
+  Mode mode = Mode::Grad;
+  bool checkpoint = false;
+  bool fp8 = true;
+
+  int64_t start = 0;
+  int64_t end = 0;
+  int64_t dim = 0;
+
+  bool retain_graph = false;
+  bool create_graph = false;
+  bool allow_unused = false;
+  Cotangent grad = Cotangent::Normal;
+
+  bool flag = true;
+  double lr = 0.1;
+  double hook_scale = 2;
+};
+
+// The Builder fills in `id`, an index into the program's tensors or layers.
+struct Name {
+  std::string text;
+  int id = -1;
+};
+
+struct Statement {
+  Op op = Op::Tensor;
+  std::vector<Name> results;
+  Name layer;  // the one declared, called or acted on
+  std::vector<Name> operands;
+  std::vector<Name> inputs;  // `inputs=`
+  Options options;
+
+  bool is_declaration() const { return op == Op::Linear || op == Op::Subject; }
+  bool is_pass() const { return op == Op::Backward || op == Op::Grad; }
+  bool keeps_graph() const { return options.retain_graph || options.create_graph; }
+};
+
+struct TensorType {
+  Shape shape;
+  DType dtype = DType::F32;
+  // Row-major on every backend. Whether an op copies any other tensor depends on strides that
+  // backends need not share, so they all copy it first.
+  bool dense = true;
+};
+
+// What a layer takes, owns and returns.
+struct LayerSignature {
+  struct Parameter {
+    std::string name;
+    Shape shape;
+  };
+  struct Output {
+    size_t like_input = 0;  // gives the leading sizes and the dtype
+    int64_t features = 0;
+    std::vector<size_t> inputs;  // those that its gradient reaches
+    std::vector<size_t> parameters;
+  };
+
+  std::string type;
+  std::vector<int64_t> input_features;
+  std::vector<Parameter> parameters;
+  std::vector<Output> outputs;
+};
+
+struct TensorInfo {
+  std::string name;
+  TensorType type;
+  int layer = -1;  // the owner, for a parameter
+};
+
+struct LayerInfo {
+  std::string name;
+  LayerSignature signature;
+  std::vector<int> parameters;
+};
+
+// Always well-formed: only the Builder makes one.
+struct Program {
+  std::vector<Statement> statements;
+  std::vector<TensorInfo> tensors;
+  std::vector<LayerInfo> layers;
+
+  int size() const { return static_cast<int>(statements.size()); }
+  const TensorType& type(const Name& tensor) const { return tensors[tensor.id].type; }
+};
+
+// What `subject()` declares, if the subject has such a layer.
+using SubjectLayer = std::optional<LayerSignature>;
+
+// A statement is wrong. `culprit` is the word to point at, if there is one.
+struct StatementError : std::runtime_error {
+  explicit StatementError(const std::string& message, std::string word = {})
+      : std::runtime_error(message), culprit(std::move(word)) {}
+  std::string culprit;
+};
+
+namespace limits {
+inline constexpr int64_t kRank = 6;
+inline constexpr int64_t kTensorElements = int64_t{1} << 22;
+inline constexpr int64_t kTotalValues = int64_t{1} << 27;
+inline constexpr int64_t kStatements = 250'000;
+inline constexpr int64_t kFileBytes = int64_t{32} << 20;
+}  // namespace limits
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,248 @@
+#include "gradsmith/harness/reduce/reducer.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+
+#include "gradsmith/harness/program/builder.h"
+#include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/program/text.h"
+
+namespace gradsmith::harness {
+namespace {
+
+using Statements = std::vector<Statement>;
+
+void replace_uses(Statements& statements, const std::string& from, const std::string& to) {
+  for (Statement& s : statements) {
+    if (s.op == Op::Call || info(s.op).takes == Takes::Layer) {
+      if (s.layer.text == from) s.layer.text = to;
+    }
+    for (auto* names : {&s.operands, &s.inputs}) {
+      for (Name& name : *names) {
+        if (name.text == from && s.op != Op::Del) name.text = to;
+        if (name.text.starts_with(from + ".")) name.text.replace(0, from.size(), to);
+      }
+    }
+  }
+}
+
+class Reducer {
+ public:
+  Reducer(Program program, const SubjectLayer& subject_layer, const StillFails& still_fails,
+          int attempts)
+      : best_(std::move(program)),
+        subject_layer_(subject_layer),
+        still_fails_(still_fails),
+        attempts_(attempts) {
+    tried_.insert(std::hash<std::string>()(to_text(best_)));
+  }
+
+  Program run() && {
+    do {
+      changed_ = false;
+      delete_statements();
+      for_each_statement(&Reducer::drop_names);
+      for_each_statement(&Reducer::bypass);
+      for_each_statement(&Reducer::merge_with_earlier);
+      for_each_statement(&Reducer::reset_options);
+      for_each_statement(&Reducer::grad_to_backward);
+      for_each_statement(&Reducer::replace_by_leaf);
+      for_each_statement(&Reducer::drop_dimension);
+      shrink_sizes();
+    } while (changed_ && attempts_ > 0);
+    attempts_ = 1;
+    rename();
+    return std::move(best_);
+  }
+
+ private:
+  // No program is tried twice, so no two rewrites can undo each other for ever.
+  bool attempt(Statements statements) {
+    if (attempts_ <= 0) return false;
+    Program candidate = salvage(std::move(statements), subject_layer_);
+    if (candidate.size() == 0) return false;
+    if (!tried_.insert(std::hash<std::string>()(to_text(candidate))).second) return false;
+    // Long programs cost more to try.
+    attempts_ -= 1 + candidate.size() / 500;
+    if (!still_fails_(candidate)) return false;
+    best_ = std::move(candidate);
+    changed_ = true;
+    return true;
+  }
+
+  template <class Edit>
+  bool attempt_edit(int index, Edit edit) {
+    if (index >= best_.size() || attempts_ <= 0) return false;
+    Statements statements = best_.statements;
+    edit(statements[index]);
+    return attempt(std::move(statements));
+  }
+
+  void for_each_statement(void (Reducer::*rewrite)(int)) {
+    for (int index = best_.size(); index-- > 0 && attempts_ > 0;) {
+      if (index < best_.size()) (this->*rewrite)(index);
+    }
+  }
+
+  void delete_statements() {
+    for (int chunk = std::max(1, best_.size() / 2); chunk > 0; chunk /= 2) {
+      for (int end = best_.size(); end > 0 && attempts_ > 0;
+           end = std::min(end - chunk, best_.size())) {
+        Statements statements = best_.statements;
+        statements.erase(statements.begin() + std::max(0, end - chunk), statements.begin() + end);
+        attempt(std::move(statements));
+      }
+    }
+  }
+
+  void drop_names(int index) {
+    const Statement s = best_.statements[index];
+    if (!s.is_pass() && s.op != Op::Del) return;
+    for (auto i = std::ssize(s.operands); i-- > 0 && s.operands.size() > 1;) {
+      const auto drop = [&](Statement& edited) {
+        edited.operands.erase(edited.operands.begin() + i);
+      };
+      if (attempt_edit(index, drop)) return;
+    }
+    if (s.op == Op::Backward && attempt_edit(index, [](Statement& e) { e.inputs.clear(); })) return;
+    for (auto i = std::ssize(s.inputs); i-- > 0;) {
+      const auto drop = [&](Statement& edited) {
+        edited.inputs.erase(edited.inputs.begin() + i);
+        if (s.op == Op::Grad) edited.results.erase(edited.results.begin() + i);
+      };
+      if (attempt_edit(index, drop)) return;
+    }
+  }
+
+  // Uses an operand wherever a result was used.
+  void bypass(int index) {
+    const Statement s = best_.statements[index];
+    for (const Name& operand : s.results.empty() ? std::vector<Name>() : s.operands) {
+      Statements statements = best_.statements;
+      statements.erase(statements.begin() + index);
+      for (const Name& result : s.results) replace_uses(statements, result.text, operand.text);
+      if (attempt(std::move(statements))) return;
+    }
+  }
+
+  // Uses an earlier layer, or a recent tensor, in place of this one.
+  void merge_with_earlier(int index) {
+    constexpr int kLookBack = 12;
+    const Statement s = best_.statements[index];
+    if (!s.is_declaration() && s.results.size() != 1) return;
+    for (int i = index; i-- > std::max(0, index - kLookBack);) {
+      const Statement earlier = best_.statements[i];
+      if (s.is_declaration() ? earlier.op != s.op : earlier.results.empty()) continue;
+      Statements statements = best_.statements;
+      statements.erase(statements.begin() + index);
+      const auto bound_name = [](const Statement& x) {
+        return x.is_declaration() ? x.layer.text : x.results[0].text;
+      };
+      replace_uses(statements, bound_name(s), bound_name(earlier));
+      if (attempt(std::move(statements))) return;
+    }
+  }
+
+  void reset_options(int index) {
+    const Statement s = best_.statements[index];
+    for (const Field* field : info(s.op).fields) {
+      if (field->required || field->is_default(s.options)) continue;
+      attempt_edit(index, [&](Statement& edited) { field->reset(edited.options); });
+    }
+    if (!s.options.create_graph) return;
+    attempt_edit(index, [](Statement& edited) {
+      edited.options.retain_graph = edited.keeps_graph();
+      edited.options.create_graph = false;
+    });
+  }
+
+  void grad_to_backward(int index) {
+    if (best_.statements[index].op != Op::Grad) return;
+    attempt_edit(index, [](Statement& edited) {
+      edited.op = Op::Backward;
+      edited.results.clear();
+      edited.options.allow_unused = false;
+    });
+  }
+
+  void replace_by_leaf(int index) {
+    const Statement s = best_.statements[index];
+    if (s.op == Op::Tensor) return;
+    for (const Name& result : s.results) {
+      Statement leaf{Op::Tensor, {result}};
+      leaf.options.shape = best_.type(result).shape;
+      leaf.options.dtype = best_.type(result).dtype;
+      leaf.options.requires_grad = true;
+      if (attempt_edit(index, [&](Statement& edited) { edited = leaf; })) return;
+      // What a view or an op may have contributed.
+      leaf.options.fill = Fill::Zeros;
+      if (attempt_edit(index, [&](Statement& edited) { edited = leaf; })) return;
+      leaf.options.fill = Fill::Normal;
+      leaf.options.layout = Layout::Transposed;
+      if (attempt_edit(index, [&](Statement& edited) { edited = leaf; })) return;
+    }
+  }
+
+  void drop_dimension(int index) {
+    const Statement& s = best_.statements[index];
+    if (s.op != Op::Tensor || s.options.shape.size() <= 2) return;
+    attempt_edit(index, [](Statement& e) { e.options.shape.erase(e.options.shape.begin()); });
+  }
+
+  // Changes a size everywhere at once, as sizes have to agree.
+  void shrink_sizes() {
+    std::set<int64_t, std::greater<>> sizes;
+    for (const TensorInfo& tensor : best_.tensors) {
+      sizes.insert(tensor.type.shape.begin(), tensor.type.shape.end());
+    }
+    for (const int64_t size : sizes) {
+      for (const int64_t smaller : {int64_t{2}, int64_t{3}, size / 2}) {
+        if (smaller >= size || smaller < 2) continue;
+        Statements statements = best_.statements;
+        for (Statement& s : statements) {
+          std::ranges::replace(s.options.shape, size, smaller);
+          for (int64_t* value : {&s.options.in, &s.options.out, &s.options.end}) {
+            if (*value == size) *value = smaller;
+          }
+        }
+        if (attempt(std::move(statements))) break;
+      }
+    }
+  }
+
+  // Numbers generated names in order; names that a person chose stay.
+  void rename() {
+    std::map<std::string, std::string> names;
+    std::map<char, int> counts;
+    const auto rewrite = [&](Name& name) {
+      const std::string stem = name.text.substr(0, name.text.find('.'));
+      if (stem.size() < 2 || stem.find_first_not_of("0123456789", 1) != std::string::npos) return;
+      if (!names.contains(stem)) names[stem] = stem[0] + std::to_string(++counts[stem[0]]);
+      name.text.replace(0, stem.size(), names[stem]);
+    };
+    Statements statements = best_.statements;
+    for (Statement& s : statements) {
+      rewrite(s.layer);
+      for (auto* list : {&s.results, &s.operands, &s.inputs}) std::ranges::for_each(*list, rewrite);
+    }
+    attempt(std::move(statements));
+  }
+
+  Program best_;
+  const SubjectLayer& subject_layer_;
+  const StillFails& still_fails_;
+  int attempts_;
+  bool changed_ = false;
+  std::set<size_t> tried_;
+};
+
+}  // namespace
+
+Program reduce(Program program, const SubjectLayer& subject_layer, const StillFails& still_fails,
+               int attempts) {
+  return Reducer(std::move(program), subject_layer, still_fails, attempts).run();
+}
+
+}  // namespace gradsmith::harness

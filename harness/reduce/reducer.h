@@ -1,0 +1,17 @@
+// Shrinks a program while a test keeps saying that it still shows the same thing.
+#pragma once
+
+#include <functional>
+
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::harness {
+
+using StillFails = std::function<bool(const Program&)>;
+
+// Runs small rewrites to a fixed point, or until `attempts` tests are spent. The last program
+// that the test accepted is the one returned.
+Program reduce(Program program, const SubjectLayer& subject_layer, const StillFails& still_fails,
+               int attempts);
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,48 @@
+#include <nlohmann/json.hpp>
+
+#include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/report/report.h"
+
+namespace gradsmith::harness {
+
+std::string to_json(const Report& report) {
+  using Json = nlohmann::ordered_json;
+  const Tally& tally = report.tally;
+  Json json{{"subject", report.subject}};
+  if (report.seed) json["seed"] = *report.seed;
+  json["programs"] = tally.programs();
+  json["statements"] = tally.statements;
+  json["seconds"] = report.seconds;
+  for (size_t i = 0; i < kVerdictNames.size(); ++i) {
+    json["verdicts"][kVerdictNames[i]] = tally.verdicts[i];
+  }
+  json["comparisons"] = {{"made", tally.compared}, {"skipped", tally.skipped}};
+  json["programs_with_layer_gradient"] = tally.with_layer_gradient;
+  for (size_t i = 0; i < kContractNames.size(); ++i) {
+    json["contract"][kContractNames[i]] = tally.contracts[i];
+  }
+  for (const OpInfo& op : all_ops()) {
+    json["statement_kinds"][op.name] = tally.ops[static_cast<size_t>(op.op)];
+  }
+  json["findings"] = Json::array();
+  for (const ReportedFinding& found : report.findings) {
+    json["findings"].push_back(Json{{"kind", to_text(found.finding.kind)},
+                                    {"signature", found.signature},
+                                    {"message", found.finding.message},
+                                    {"program", to_text(found.program)},
+                                    {"statement", found.finding.statement + 1},
+                                    {"source", found.source}});
+  }
+  json["notes"] = Json::array();
+  for (const Note& note : report.notes) {
+    json["notes"].push_back(Json{{"verdict", to_text(note.verdict)},
+                                 {"reason", note.reason},
+                                 {"program", to_text(note.program)},
+                                 {"source", note.source}});
+  }
+  json["errors"] = report.errors;
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,72 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/report/report.h"
+
+namespace gradsmith::harness {
+namespace {
+
+// A subject's message is its own; a line break in it must not end a comment.
+std::string on_one_line(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+  return text;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string verdict(const Report& report) {
+  if (!report.errors.empty())
+    return "ERROR: " + counted(std::ssize(report.errors), "problem") + " with the input";
+  if (!report.findings.empty()) return "FAIL: " + counted(std::ssize(report.findings), "finding");
+  return "PASS: no findings";
+}
+
+}  // namespace
+
+std::string to_text(const ReportedFinding& found) {
+  std::string text = fmt::format("{} in {}\n", to_text(found.finding.kind), found.source);
+  for (int index = 0; index < found.program.size(); ++index) {
+    text += fmt::format("{} {:3}  {}\n", index == found.finding.statement ? '>' : ' ', index + 1,
+                        to_text(found.program.statements[index]));
+  }
+  if (found.finding.statement >= found.program.size()) text += ">      (end of the program)\n";
+  return text + fmt::format("  {}\n  signature: {}\n", on_one_line(found.finding.message),
+                            found.signature);
+}
+
+std::string to_grad_file(const ReportedFinding& found, const std::string& subject) {
+  std::string text = fmt::format("# {} on {}\n# {}\n", on_one_line(found.signature),
+                                 on_one_line(subject), on_one_line(found.finding.message));
+  for (int index = 0; index < found.program.size(); ++index) {
+    text += to_text(found.program.statements[index]);
+    text += index == found.finding.statement ? "  # at fault\n" : "\n";
+  }
+  return text;
+}
+
+std::string to_text(const Report& report) {
+  std::string text;
+  for (const ReportedFinding& found : report.findings) text += to_text(found) + "\n";
+  for (const Note& note : report.notes) {
+    text +=
+        fmt::format("{}: {}: {}\n", note.source, to_text(note.verdict), on_one_line(note.reason));
+  }
+  const Tally& tally = report.tally;
+  text += fmt::format("{}: {}, {} in {:.1f} s{}\n", report.subject,
+                      counted(tally.programs(), "program"), counted(tally.statements, "statement"),
+                      report.seconds, report.seed ? fmt::format(" (seed {})", *report.seed) : "");
+  text += fmt::format("  {} pass, {} fail, {} unsupported, {} inconclusive\n",
+                      tally.count(Verdict::Pass), tally.count(Verdict::Fail),
+                      tally.count(Verdict::Unsupported), tally.count(Verdict::Inconclusive));
+  text +=
+      fmt::format("  {} compared, {} of them in part skipped; {} with a gradient through a layer\n",
+                  counted(tally.compared, "tensor"), tally.skipped,
+                  counted(tally.with_layer_gradient, "program"));
+  return text + verdict(report) + "\n";
+}
+
+}  // namespace gradsmith::harness

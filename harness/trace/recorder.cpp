@@ -1,0 +1,326 @@
+#include "gradsmith/harness/trace/recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/trace/player.h"
+
+namespace gradsmith::harness {
+namespace {
+
+// Looking at everything after every statement would be quadratic. What these windows miss, the
+// last step finds.
+constexpr int kRecentTensors = 64;
+constexpr int kRecentLayers = 16;
+
+bool can_write(const Statement& s) {
+  return s.is_pass() || s.op == Op::Call || s.op == Op::Write || s.op == Op::ReluInPlace ||
+         s.op == Op::Step;
+}
+
+class Recorder final : public Witness {
+ public:
+  Recorder(const Program& program, const ProgramData& data, const Backend& backend,
+           const RecordOptions& options)
+      : program_(program),
+        data_(data),
+        options_(options),
+        seen_(program.tensors.size()),
+        seen_buffers_(program.layers.size()),
+        session_(backend(program, this)),
+        player_(program, *session_) {}
+
+  Trace run() && {
+    const int size = program_.size();
+    trace_.steps.resize(size + 1);
+    for (int index = 0; index < size; ++index) {
+      begin_step(index);
+      if (player_.can_play(index)) record_statement(index);
+    }
+    begin_step(size);
+    step_->status = Status::Done;
+    for (int tensor = 0; tensor < tensor_count_; ++tensor) scan(tensor);
+    for (int layer = 0; layer < layer_count_; ++layer) scan_buffers(layer);
+    step_ = nullptr;
+    tear_down();
+    return std::move(trace_);
+  }
+
+  const std::vector<float>* observe(Key key, const View& view, const BoundFn& bound) override {
+    if (step_ == nullptr || view.emptied) return nullptr;
+    beat();
+    if (key.aspect == Aspect::Arrival) reached_.push_back(key.id);
+    const Values* guided = guide_for(key);
+    Observation& observation = note(key, view, guided);
+    if (guided == nullptr || observation.values == *guided) return nullptr;
+    if (observation.values->size() != (*guided)->size()) return nullptr;
+    if (bound) observation.bound = bound();
+    return guided->get();
+  }
+
+  void observe_cast(int call, CastRole role, float scale, std::span<const uint8_t> codes) override {
+    const auto canonical = [](uint8_t code) {
+      const int body = code & 0x7F;
+      return static_cast<float>(body == 0 || body == 0x7F ? body : code);
+    };
+    std::vector<float> numbers(codes.size());
+    std::ranges::transform(codes, numbers.begin(), canonical);
+    const Shape size{std::ssize(numbers)};
+    const Shape unit{1};
+    observe({Aspect::Scale, call, static_cast<int>(role)}, {&scale}, {});
+    observe({Aspect::Codes, call, static_cast<int>(role)}, {numbers.data(), DType::F32, size, unit},
+            {});
+  }
+
+ private:
+  struct Seen {
+    Values value;
+    Values grad;
+    std::optional<Flags> flags;
+    std::optional<uint64_t> watched_history;
+    bool watched_as_leaf = false;
+    int watches = 0;
+    int scanned_at = -1;
+  };
+
+  void beat() const {
+    if (options_.progress) options_.progress->heartbeat.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  void begin_step(int index) {
+    index_ = index;
+    step_ = &trace_.steps[index];
+    reached_.clear();
+    session_->set_clock(index);
+    if (options_.progress) options_.progress->statement.store(index, std::memory_order_relaxed);
+    beat();
+  }
+
+  const Values* guide_for(Key key) const {
+    if (options_.guide == nullptr) return nullptr;
+    const auto& observations = options_.guide->steps[index_].observations;
+    const auto found = observations.find(key);
+    return found != observations.end() && found->second.values ? &found->second.values : nullptr;
+  }
+
+  // Equal values share the guide's copy, which is how a check sees at once that they are equal.
+  Observation& note(Key key, const std::optional<View>& view, const Values* guided) {
+    Observation& observation = step_->observations[key];
+    observation.order = static_cast<int>(step_->observations.size());
+    if (!view) return observation;
+    observation.values = guided != nullptr && view->holds(**guided)
+                             ? *guided
+                             : std::make_shared<const std::vector<float>>(view->read());
+    return observation;
+  }
+
+  void note_change(Key key, const std::optional<View>& view, Values& last) {
+    if (view ? view->emptied || (last && view->holds(*last)) : !last) return;
+    last = note(key, view, guide_for(key)).values;
+    // Only a sign of zero or a NaN's payload may differ here, and must not count as a change.
+    const Values* guided = guide_for(key);
+    if (view && guided != nullptr && last != *guided && last->size() == (*guided)->size()) {
+      view->write(**guided);
+      last = *guided;
+    }
+  }
+
+  void scan_flags(int tensor, const View& view) {
+    const bool requires_grad = session_->requires_grad(tensor);
+    const bool is_leaf = session_->is_leaf(tensor);
+    std::optional<Flags>& last = seen_[tensor].flags;
+    if (last && last->requires_grad == requires_grad && last->is_leaf == is_leaf &&
+        last->emptied == view.emptied) {
+      return;
+    }
+    last = {
+        requires_grad, is_leaf, view.emptied, view.dtype, {view.shape.begin(), view.shape.end()}};
+    step_->flags[tensor] = *last;
+  }
+
+  void scan(int tensor) {
+    Seen& seen = seen_[tensor];
+    if (std::exchange(seen.scanned_at, index_) == index_ || !player_.is_alive(tensor)) return;
+    const View view = session_->value(tensor);
+    scan_flags(tensor, view);
+    note_change({Aspect::Value, tensor}, view, seen.value);
+    note_change({Aspect::Grad, tensor}, session_->grad(tensor), seen.grad);
+  }
+
+  void scan_buffers(int layer) {
+    const std::vector<View> buffers = session_->buffers(layer);
+    seen_buffers_[layer].resize(buffers.size());
+    for (int i = 0; i < std::ssize(buffers); ++i) {
+      const Key key{Aspect::Buffer, layer, i};
+      Values& last = seen_buffers_[layer][i];
+      // After a failure the oracle takes the subject's buffers, changed or not.
+      if (options_.guide != nullptr && step_->status == Status::Raised && last) {
+        buffers[i].write(guide_for(key) ? **guide_for(key) : *last);
+      }
+      note_change(key, buffers[i], last);
+    }
+  }
+
+  void watch(int tensor) {
+    if (!session_->requires_grad(tensor)) return;
+    Seen& seen = seen_[tensor];
+    const std::optional<uint64_t> history = session_->history(tensor);
+    if (!history || (*history == 0 ? seen.watched_as_leaf : seen.watched_history == history))
+      return;
+    if (*history == 0) seen.watched_as_leaf = true;
+    seen.watched_history = history;
+    session_->watch(tensor, {Aspect::Arrival, tensor, seen.watches++});
+  }
+
+  std::vector<int> named_by(const Statement& s) const {
+    std::vector<int> tensors;
+    if (s.op == Op::Del) return tensors;
+    if (s.layer.id >= 0) tensors = program_.layers[s.layer.id].parameters;
+    for (const Name& name : s.operands) tensors.push_back(name.id);
+    for (const Name& name : s.inputs) tensors.push_back(name.id);
+    return tensors;
+  }
+
+  void record_result(const Statement& s, size_t position) {
+    const int tensor = s.results[position].id;
+    tensor_count_ = tensor + 1;
+    if (!session_->has(tensor)) return;
+    const View view = session_->value(tensor);
+    const Key key{Aspect::Value, tensor};
+    scan_flags(tensor, view);
+    if (view.emptied) return;
+    const auto* guided = observe(key, view, [&] { return session_->bound(index_, position); });
+    if (guided != nullptr) view.write(*guided);
+    seen_[tensor].value = guided ? *guide_for(key) : step_->observations.at(key).values;
+    seen_[tensor].scanned_at = index_;
+    if (const auto block = session_->block_of(tensor)) result_blocks_.push_back(*block);
+  }
+
+  void record_statement(int index) {
+    const Statement& s = program_.statements[index];
+    const std::vector<int> named = named_by(s);
+    if (!s.is_declaration()) std::ranges::for_each(named, [&](int tensor) { watch(tensor); });
+    player_.play(index, data_[index], *step_);
+    if (s.is_declaration()) {
+      if (step_->status != Status::Done) return;
+      layer_count_ = s.layer.id + 1;
+      if (!named.empty()) tensor_count_ = named.back() + 1;
+    }
+    if (s.op == Op::RequiresGrad) watch(s.operands[0].id);
+    if (step_->status == Status::Done) {
+      for (size_t i = 0; i < s.results.size(); ++i) record_result(s, i);
+    } else if (s.is_pass()) {
+      clear_grads();
+    }
+
+    // A plain op's operands are not scanned: a write to them shows at the next call or pass.
+    if (can_write(s) || s.results.empty()) {
+      for (const int tensor : named) scan(tensor);
+    }
+    if (!can_write(s) && !s.is_declaration()) return;
+    for (const int tensor : reached_) {
+      scan(tensor);
+      if (session_->has(tensor) && session_->grad(tensor)) with_grad_.push_back(tensor);
+    }
+    for (int id = std::max(0, tensor_count_ - kRecentTensors); id < tensor_count_; ++id) scan(id);
+    const int oldest = std::max(0, layer_count_ - kRecentLayers);
+    if (s.layer.id >= 0 && s.layer.id < oldest) scan_buffers(s.layer.id);
+    for (int layer = oldest; layer < layer_count_; ++layer) scan_buffers(layer);
+  }
+
+  // A failed pass rolls nothing back, and how far it got is not part of the contract.
+  void clear_grads() {
+    with_grad_.insert(with_grad_.end(), reached_.begin(), reached_.end());
+    for (const int tensor : with_grad_) {
+      if (session_->has(tensor)) session_->clear_grad(tensor);
+      seen_[tensor].grad = nullptr;
+    }
+    with_grad_.clear();
+  }
+
+  int64_t live_bytes() const {
+    int64_t bytes = 0;
+    for (const Block& block : session_->blocks()) {
+      if (block.died == Block::kNever) bytes += block.bytes;
+    }
+    return bytes;
+  }
+
+  void repeat_until_flat() {
+    std::vector<int64_t>& bytes = trace_.bytes_by_round;
+    bytes.push_back(live_bytes());
+    do {
+      for (int index = 0; index < program_.size(); ++index) {
+        Step ignored;
+        if (program_.statements[index].is_declaration() || !player_.can_play(index)) continue;
+        player_.play(index, data_[index], ignored);
+        beat();
+      }
+      player_.drop_tensors();
+      bytes.push_back(live_bytes());
+    } while (bytes.size() < kGrowthRounds && bytes.back() > bytes[bytes.size() - 2]);
+  }
+
+  void tear_down() {
+    player_.drop_tensors();
+    session_->set_clock(program_.size() + 1);
+    if (options_.repeat_for_growth) repeat_until_flat();
+    for (const LayerInfo& layer : program_.layers) {
+      for (const int parameter : layer.parameters) session_->drop(parameter);
+    }
+    session_->drop_layers();
+    trace_.blocks = session_->blocks();
+    for (const size_t block : result_blocks_) {
+      if (block < trace_.blocks.size()) trace_.blocks[block].is_result = true;
+    }
+  }
+
+  const Program& program_;
+  const ProgramData& data_;
+  RecordOptions options_;
+  Trace trace_;
+  Step* step_ = nullptr;  // null once the run is no longer watched
+  int index_ = 0;
+  int tensor_count_ = 0;
+  int layer_count_ = 0;
+  std::vector<Seen> seen_;
+  std::vector<std::vector<Values>> seen_buffers_;
+  std::vector<int> reached_;  // by a gradient, in this step
+  std::vector<int> with_grad_;
+  std::vector<size_t> result_blocks_;
+  std::unique_ptr<Session> session_;
+  Player player_;
+};
+
+}  // namespace
+
+ProgramData data_for(const Program& program) {
+  ProgramData data;
+  data.reserve(program.statements.size());
+  for (const Statement& s : program.statements) data.push_back(data_for(program, s));
+  return data;
+}
+
+Trace record(const Program& program, const ProgramData& data, const Backend& backend,
+             const RecordOptions& options) {
+  return Recorder(program, data, backend, options).run();
+}
+
+int64_t run_unwatched(const Program& program, const Backend& backend) {
+  const ProgramData data = data_for(program);
+  const std::unique_ptr<Session> session = backend(program, nullptr);
+  Player player(program, *session);
+  int64_t played = 0;
+  for (int index = 0; index < program.size(); ++index) {
+    if (!player.can_play(index)) continue;
+    Step step;
+    player.play(index, data[index], step);
+    const Statement& s = program.statements[index];
+    if (!s.is_declaration() && s.op != Op::Del) ++played;
+  }
+  player.drop_tensors();
+  return played;
+}
+
+}  // namespace gradsmith::harness

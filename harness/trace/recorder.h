@@ -1,0 +1,34 @@
+// Runs a program on a backend and writes down its Trace.
+#pragma once
+
+#include <atomic>
+
+#include "gradsmith/harness/trace/session.h"
+#include "gradsmith/harness/trace/trace.h"
+
+namespace gradsmith::harness {
+
+// Where a run is, for a process that watches it from outside.
+struct Progress {
+  std::atomic<bool> in_subject = false;
+  std::atomic<int> statement = 0;
+  std::atomic<uint64_t> heartbeat = 0;
+};
+
+struct RecordOptions {
+  const Trace* guide = nullptr;  // the subject's trace, when recording the oracle
+  bool repeat_for_growth = false;
+  Progress* progress = nullptr;
+};
+
+// `data_for` of every statement.
+using ProgramData = std::vector<std::vector<Data>>;
+ProgramData data_for(const Program& program);
+
+Trace record(const Program& program, const ProgramData& data, const Backend& backend,
+             const RecordOptions& options = {});
+
+// The same statements with nothing watched or copied. Returns how many ran.
+int64_t run_unwatched(const Program& program, const Backend& backend);
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,74 @@
+// What a backend implements: one run of one program.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "gradsmith/harness/program/data.h"
+#include "gradsmith/harness/program/program.h"
+#include "gradsmith/harness/program/view.h"
+#include "gradsmith/harness/trace/trace.h"
+
+namespace gradsmith::harness {
+
+// How far each element may be from another correct implementation's. Only called on a difference.
+using BoundFn = std::function<std::vector<float>()>;
+
+// Takes what a session sees in the middle of a statement.
+class Witness {
+ public:
+  virtual ~Witness() = default;
+  // Returns the subject's values if this is the oracle and they differ. The oracle goes on from
+  // those, so that every comparison spans one op.
+  virtual const std::vector<float>* observe(Key key, const View& view, const BoundFn& bound) = 0;
+  virtual void observe_cast(int call, CastRole role, float scale,
+                            std::span<const uint8_t> codes) = 0;
+};
+
+class Session {
+ public:
+  virtual ~Session() = default;
+
+  // Any statement but `del`; `data` is its `data_for`. Throws Raised.
+  virtual void execute(int index, const std::vector<Data>& data) = 0;
+  virtual void drop(int tensor) = 0;
+  virtual void drop_layers() = 0;
+
+  virtual bool has(int tensor) const = 0;
+  virtual bool requires_grad(int tensor) const = 0;
+  virtual bool is_leaf(int tensor) const = 0;
+  virtual View value(int tensor) const = 0;
+  virtual std::optional<View> grad(int tensor) const = 0;
+  virtual void clear_grad(int tensor) = 0;
+  virtual std::vector<View> buffers(int layer) const = 0;
+
+  // Names the node that the tensor's gradient goes to now: 0 for a leaf, nothing if it is broken.
+  virtual std::optional<uint64_t> history(int tensor) = 0;
+  // From now on, reports each gradient that arrives there, ahead of any hook.
+  virtual void watch(int tensor, Key key) = 0;
+
+  // An oracle's bound for a result of the statement that just ran.
+  virtual std::vector<float> bound(int /*index*/, size_t /*result*/) { return {}; }
+
+  // A subject's allocations.
+  virtual void set_clock(int /*time*/) {}
+  virtual std::vector<Block> blocks() const { return {}; }
+  virtual std::optional<size_t> block_of(int /*tensor*/) const { return std::nullopt; }
+};
+
+// The witness is null for a run that nobody watches.
+using Backend = std::function<std::unique_ptr<Session>(const Program&, Witness*)>;
+
+struct Subject {
+  std::string name;
+  std::string summary;
+  Backend backend;
+  Backend reference;
+  SubjectLayer layer;
+  bool persistent_state = false;  // its layers keep bounded caches on purpose
+};
+
+}  // namespace gradsmith::harness

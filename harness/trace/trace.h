@@ -1,0 +1,103 @@
+// What one backend did with one program. Copies only, so that looking cannot change the run.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::harness {
+
+// clang-format off
+enum class ErrorClass : uint8_t {
+  Other, Unsupported, Emptied, Freed, Modified, NoGraph, UnusedInput, NotTrainable, FlagOnNonLeaf,
+  WriteToLeaf, Overlap, DetachView, Inference, SecondDerivative,
+};
+// clang-format on
+std::string_view to_text(ErrorClass error);
+
+// A backend refused a statement.
+struct Raised : std::runtime_error {
+  Raised(ErrorClass error_class, const std::string& message)
+      : std::runtime_error(message), error(error_class) {}
+  ErrorClass error;
+};
+
+enum class CastRole : uint8_t { Input, Weight, Gradient };
+
+enum class Aspect : uint8_t {
+  Value,      // id: a tensor
+  Grad,       // id: a tensor, whose `.grad` this is
+  Arrival,    // id: a tensor that a gradient reached; detail: which of its histories
+  Cotangent,  // id: a root's position; the cotangent as the pass left it
+  Scale,      // id: the call's statement; detail: a CastRole
+  Codes,      // likewise; each byte as a number, with -0 and NaN made canonical
+  Buffer,     // id: a layer; detail: which buffer
+};
+
+struct Key {
+  Aspect aspect;
+  int id;
+  int detail = 0;
+  auto operator<=>(const Key&) const = default;
+};
+
+using Values = std::shared_ptr<const std::vector<float>>;
+
+struct Observation {
+  Values values;  // null for a `.grad` that went away
+  // The oracle's, where it differs from the subject: how far each element may be off. Empty
+  // means exact.
+  std::vector<float> bound;
+  int order = 0;  // within the step
+};
+
+struct Flags {
+  bool requires_grad = false;
+  bool is_leaf = true;
+  bool emptied = false;
+  DType dtype = DType::F32;
+  Shape shape;
+  bool operator==(const Flags&) const = default;
+};
+
+enum class Status : uint8_t { Skipped, Done, Raised };
+
+// What a statement made or changed.
+struct Step {
+  Status status = Status::Skipped;
+  ErrorClass error = ErrorClass::Other;
+  std::string message;
+  std::map<Key, Observation> observations;
+  std::map<int, Flags> flags;
+};
+
+// One allocation. Times are statement indices; after the last statement, the tensors are dropped
+// at time `size` and the layers at `size + 1`.
+struct Block {
+  static constexpr int kNever = std::numeric_limits<int>::max();
+  int64_t bytes = 0;
+  int born = 0;
+  int died = kNever;
+  bool emptied = false;    // freed while tensors still pointed at it
+  bool is_result = false;  // the storage of one of its statement's results
+};
+
+struct Trace {
+  std::vector<Step> steps;  // one more than the statements: a last look at everything
+  std::vector<Block> blocks;
+  // For layers that may keep caches: the bytes alive after each repeat of the program, until
+  // they stop rising.
+  std::vector<int64_t> bytes_by_round;
+};
+
+inline constexpr size_t kGrowthRounds = 64;
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,80 @@
+#include "gradsmith/oracles/rounding.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace gradsmith::oracles {
+namespace {
+
+constexpr double kF32Unit = 0x1p-23;
+constexpr double kBf16Unit = 0x1p-7;
+
+double narrowing(at::ScalarType dtype) { return dtype == at::kBFloat16 ? kBf16Unit : 0; }
+
+}  // namespace
+
+double unit(at::ScalarType dtype) { return dtype == at::kBFloat16 ? kBf16Unit : kF32Unit; }
+double pointwise_error(at::ScalarType dtype) { return 8 * kF32Unit + 3 * narrowing(dtype); }
+double gelu_error(at::ScalarType dtype) { return 16 * kF32Unit + 3 * narrowing(dtype); }
+
+double sum_error(int64_t terms, at::ScalarType dtype) {
+  return static_cast<double>(std::min<int64_t>(terms, 256) + 2) * kF32Unit + narrowing(dtype);
+}
+
+double product_error(int64_t terms, at::ScalarType dtype) {
+  return static_cast<double>(terms + 4) * kF32Unit + narrowing(dtype);
+}
+
+std::vector<float> Rounding::bound() const {
+  if (!magnitude.defined()) return {};
+  const at::NoGradGuard no_grad;
+  const at::Tensor dense = magnitude.to(at::kFloat).contiguous();
+  const float* sizes = dense.const_data_ptr<float>();
+  std::vector<float> bound(dense.numel());
+  using Limits = std::numeric_limits<float>;
+  for (size_t i = 0; i < bound.size(); ++i) {
+    // Near overflow, the order of a sum decides whether it is finite. Below the least normal
+    // number, rounding errors are absolute.
+    const float size = std::fabs(sizes[i]);
+    bound[i] = size < Limits::max() / 2 && relative < 0.5
+                   ? size * static_cast<float>(relative) + Limits::min()
+                   : Limits::infinity();
+  }
+  return bound;
+}
+
+at::Tensor magnitude_of(const at::Tensor& x) {
+  return x.scalar_type() == at::kBFloat16 ? x.to(at::kFloat).abs() : x.abs();
+}
+
+Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype) {
+  return {magnitude_of(left).matmul(magnitude_of(right)), product_error(left.size(-1), dtype)};
+}
+
+Rounding forward_rounding(harness::Op op, const std::vector<at::Tensor>& operands,
+                          const at::Tensor& result) {
+  using harness::Op;
+  const at::ScalarType dtype = result.scalar_type();
+  switch (op) {
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+      // Exact, except that an f32 scalar may be narrowed before a bf16 op instead of after it.
+      if (dtype == at::kFloat || operands[0].dtype() == operands[1].dtype()) return {};
+      return {op == Op::Mul ? result : magnitude_of(operands[0]).add(magnitude_of(operands[1])),
+              2 * kBf16Unit};
+    case Op::Matmul: return product_rounding(operands[0], operands[1], dtype);
+    case Op::Sin:
+    case Op::Exp:
+    case Op::Sqrt: return {result, pointwise_error(dtype)};
+    case Op::Gelu: return {operands[0], gelu_error(dtype)};
+    case Op::Sum: return {magnitude_of(operands[0]).sum(), sum_error(operands[0].numel(), dtype)};
+    case Op::Mean: return {magnitude_of(operands[0]).mean(), sum_error(operands[0].numel(), dtype)};
+    default: return {};
+  }
+}
+
+}  // namespace gradsmith::oracles

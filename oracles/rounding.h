@@ -1,0 +1,38 @@
+// How far two correct implementations of one op may be apart. A bound comes from the magnitude of
+// the terms that were summed, never from the result.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "gradsmith/harness/program/program.h"
+
+namespace gradsmith::oracles {
+
+// Each element may be off by `relative` times its `magnitude`, whose sign is ignored.
+struct Rounding {
+  at::Tensor magnitude;  // undefined for an exact op
+  double relative = 0;
+
+  std::vector<float> bound() const;
+};
+
+// Two roundings of nearly equal values can land a whole unit in the last place apart.
+double unit(at::ScalarType dtype);
+// For a libm function, or a few multiplications around one.
+double pointwise_error(at::ScalarType dtype);
+// For a reduction, which both sides do pairwise or in a wider type.
+double sum_error(int64_t terms, at::ScalarType dtype);
+// For a matrix product, summed in f32 in any order.
+double product_error(int64_t terms, at::ScalarType dtype);
+// GELU cancels inside 1 + erf, so its error scales with its input and not with its result.
+double gelu_error(at::ScalarType dtype);
+
+at::Tensor magnitude_of(const at::Tensor& x);
+Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype);
+
+Rounding forward_rounding(harness::Op op, const std::vector<at::Tensor>& operands,
+                          const at::Tensor& result);
+
+}  // namespace gradsmith::oracles

@@ -1,0 +1,12 @@
+gradsmith_library(subjects
+  demo/backward_faults.cpp
+  demo/demo.cpp
+  demo/forward_faults.cpp
+  demo/graph_faults.cpp
+  demo/memory_faults.cpp
+  demo/references.cpp
+  impl_backend.cpp
+  registry.cpp)
+target_link_libraries(gradsmith_subjects
+  PUBLIC gradsmith_harness gradsmith_impl
+  PRIVATE gradsmith_oracles)

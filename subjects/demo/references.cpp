@@ -1,0 +1,64 @@
+// The composite layers as they should behave, in LibTorch.
+#include "gradsmith/oracles/backend.h"
+#include "gradsmith/oracles/layer.h"
+#include "gradsmith/subjects/demo/demo.h"
+
+namespace gradsmith::subjects::demo {
+namespace {
+
+using oracles::Tensors;
+
+constexpr int64_t kWidth = 4;
+
+// One bias-free linear for each input.
+class Branches final : public oracles::Layer {
+ public:
+  Branches(const Tensors& weights, bool detaches) : detaches_(detaches) {
+    for (const at::Tensor& weight : weights) {
+      branches_.push_back(oracles::reference_linear(weight, {}, harness::Recipe::Current));
+    }
+  }
+
+  Tensors forward(const Tensors& inputs, const oracles::Call& call) override {
+    Tensors outputs;
+    for (size_t i = 0; i < branches_.size(); ++i) {
+      const at::Tensor x = detaches_ ? inputs[i].detach() : inputs[i];
+      outputs.push_back(branches_[i]->forward({x}, {call.statement, call.fp8})[0]);
+    }
+    return outputs;
+  }
+
+  oracles::Rounding rounding(size_t output) const override {
+    return branches_[output]->rounding(0);
+  }
+
+ private:
+  std::vector<std::unique_ptr<Layer>> branches_;
+  bool detaches_;
+};
+
+}  // namespace
+
+harness::SubjectLayer signature_of(Composite composite) {
+  using harness::LayerSignature;
+  const harness::Shape square{kWidth, kWidth};
+  switch (composite) {
+    case Composite::None: break;
+    case Composite::Probe:
+      return LayerSignature{"probe", {kWidth}, {{"weight", square}}, {{0, kWidth, {}, {0}}}};
+    case Composite::Towers:
+      return LayerSignature{"towers",
+                            {kWidth, kWidth},
+                            {{"left", square}, {"right", square}},
+                            {{0, kWidth, {0}, {0}}, {1, kWidth, {1}, {1}}}};
+  }
+  return std::nullopt;
+}
+
+harness::Backend reference_for(Composite composite) {
+  return oracles::libtorch([composite](const Tensors& weights) {
+    return std::make_unique<Branches>(weights, composite == Composite::Probe);
+  });
+}
+
+}  // namespace gradsmith::subjects::demo

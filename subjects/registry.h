@@ -1,0 +1,15 @@
+// The subjects that come with gradsmith.
+#pragma once
+
+#include <vector>
+
+#include "gradsmith/harness/trace/session.h"
+
+namespace gradsmith::subjects {
+
+harness::Subject impl_subject();
+
+// `impl`, then each planted fault and its repaired twin.
+std::vector<harness::Subject> built_in();
+
+}  // namespace gradsmith::subjects
