@@ -17,6 +17,7 @@ constexpr auto kPatterns = std::to_array<Pattern>({
     {"backward through the graph a second time", ErrorClass::Freed},
     {"modified by an inplace operation", ErrorClass::Modified},
     {"of its base has been modified inplace", ErrorClass::Modified},
+    {"has been detached in-place", ErrorClass::Modified},
     {"does not require grad and does not have a grad_fn", ErrorClass::NoGraph},
     {"not have been used in the graph", ErrorClass::UnusedInput},
     {"of the input tensors does not require grad", ErrorClass::NotTrainable},

@@ -254,7 +254,10 @@ class ImplSession final : public harness::Session {
       case Op::Add: return {add(x, in[1])};
       case Op::Sub: return {sub(x, in[1])};
       case Op::Mul: return {mul(x, in[1])};
-      case Op::Matmul: return {matmul(x, in[1])};
+      case Op::Matmul: {
+        const Tensor product = matmul(x, in[1]);
+        return {copies_operand(program_, s, 0) ? clone(product) : product};
+      }
       case Op::Abs: return {abs(x)};
       case Op::Sin: return {sin(x)};
       case Op::Exp: return {exp(x)};

@@ -140,6 +140,7 @@ Prediction Model::predict(const Statement& s) {
 
 void Model::apply_plain(const Statement& s) {
   const int first = s.operands[0].id;
+  const auto rank = [&](size_t i) { return program_.type(s.operands[i]).shape.size(); };
   Var result{.alive = true};
   Node node;
   bool records = false;
@@ -162,18 +163,25 @@ void Model::apply_plain(const Statement& s) {
   if (records) {
     for (const int tensor : saved_operands(s)) {
       node.saved.push_back(save(tensor >= 0 ? vars_[tensor].storage : add_storage({})));
+      const bool as_row = s.op == Op::Matmul && rank(0) < rank(1) && tensor == first;
+      if (tensor >= 0 && !is_leaf(tensor) && !as_row) node.saved.back().non_leaf = tensor;
     }
     if (info(s.op).saves == Saves::Output) node.saved.push_back(save(result.storage));
     node.uncertain = result.uncertain;
     result.node = add_node(std::move(node));
     // These products end in a reshape, and a backward that stops at the result runs only that.
-    const auto rank = [&](size_t i) { return program_.type(s.operands[i]).shape.size(); };
     if (s.op == Op::Matmul && (copies_operand(program_, s, 0) || rank(0) < rank(1))) {
       result.node = add_node({.inputs = {result.node}, .uncertain = result.uncertain});
     }
   }
   if (s.op == Op::ReluInPlace) vars_[first].node = result.node;
   for (const Name& name : s.results) vars_[name.id] = result;
+  if (s.op == Op::Split && records) {
+    const int second = add_node(nodes_[result.node]);
+    vars_[s.results[1].id].node = second;
+    nodes_[second].other_half = result.node;
+    nodes_[result.node].other_half = second;
+  }
 }
 
 // A node for each output, as separate ops would give. What a layer saves is its own affair, so

@@ -65,6 +65,7 @@ class Model {
     int storage;
     int version;
     int detaches;
+    int non_leaf = -1;  // the operand itself, which must keep its history
   };
   struct Var {
     bool alive = false;
@@ -87,6 +88,7 @@ class Model {
     std::vector<Saved> saved;
     State state = State::Live;
     int call = -1;
+    int other_half = -1;  // of a split, whose outputs are pruned together
     int leaf = -1;  // in an accumulator
     int order = 0;
     bool uncertain = false;

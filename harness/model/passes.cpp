@@ -47,6 +47,7 @@ void Model::judge_node(const Node& node, Prediction& prediction) const {
   for (const Saved& saved : node.saved) {
     const Storage& storage = storages_[saved.storage];
     if (storage.version != saved.version) object(prediction, certain && storage.version_is_certain);
+    if (saved.non_leaf >= 0 && is_leaf(saved.non_leaf)) object(prediction, certain);
     if (node.call >= 0 && storage.detaches != saved.detaches) object(prediction, false);
   }
   if (node.call < 0) return;
@@ -75,6 +76,7 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
     const int id = edge(input.id);
     const bool used = id >= 0 && nodes_[id].visit == visit_;
     if (used) nodes_[id].wanted = true;
+    if (id >= 0 && nodes_[id].other_half >= 0) nodes_[nodes_[id].other_half].wanted = true;
     if (used || s.op != Op::Grad || s.options.allow_unused) continue;
     object(prediction, running_is_certain_ && !vars_[input.id].uncertain);
   }

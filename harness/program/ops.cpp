@@ -75,10 +75,9 @@ Types product(const Program& program, const Statement& s) {
                                        limits::kTensorElements));
     }
   }
-  const bool batched = !shape->empty();
   if (a.size() > 1) shape->push_back(a[a.size() - 2]);
   if (b.size() > 1) shape->push_back(b.back());
-  return {{*shape, dtype, !batched}};
+  return {{*shape, dtype}};
 }
 
 Types transposed(const Program& program, const Statement& s) {

@@ -33,6 +33,7 @@ std::span<const OpInfo> all_ops();
 inline const OpInfo& info(Op op) { return all_ops()[static_cast<size_t>(op)]; }
 
 // Whether every backend makes a dense copy of this operand first; see TensorType::dense.
+// A batched matmul copies its result as well, which LibTorch may return as a view.
 bool copies_operand(const Program& program, const Statement& statement, size_t operand);
 
 // `dim`, `start` and `end` as Python reads them, made non-negative and clamped.

@@ -36,9 +36,9 @@ class GraphTask {
         outer_retains_(pass_retains) {
     require(!roots.empty() && roots.size() == cotangents.size(), ErrorCode::InvalidArgument,
             "a backward needs at least one root, and one cotangent for each");
+    for (const Tensor& root : roots) roots_.push_back(detail::gradient_edge(root));
     for (size_t i = 0; i < roots.size(); ++i) {
-      roots_.push_back(detail::gradient_edge(roots[i]));
-      require(roots_.back().node != nullptr, ErrorCode::NoGraph, "a root does not require grad");
+      require(roots_[i].node != nullptr, ErrorCode::NoGraph, "a root does not require grad");
       require(cotangents[i].defined() && cotangents[i].shape() == roots[i].shape(),
               ErrorCode::InvalidArgument, "a cotangent's shape is not its root's");
     }

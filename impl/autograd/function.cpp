@@ -127,6 +127,7 @@ Tensors apply_function(std::unique_ptr<Function> function, const Tensors& inputs
     if (!tensor.defined()) continue;
     if (!tensor.is_leaf()) saved.output_slot = index_of(outputs, tensor);
     saved.tensor = saved.output_slot ? tensor.detach() : tensor;
+    saved.had_history = !saved.tensor.is_leaf();
     saved.version = tensor.storage().version();
   }
   return outputs;

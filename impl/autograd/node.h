@@ -20,6 +20,7 @@ namespace gradsmith::impl::detail {
 struct SavedTensor {
   Tensor tensor;
   uint64_t version = 0;
+  bool had_history = false;
   std::optional<size_t> output_slot;  // set if it is one of the node's own outputs
 };
 
