@@ -28,3 +28,9 @@ gradsmith_library(harness
   trace/trace.cpp)
 # Header-only and private: a pip torch brings another fmt of its own.
 target_link_libraries(gradsmith_harness PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+if(GRADSMITH_FUZZ)
+  # For the parser's fuzz target.
+  set_source_files_properties(
+    program/builder.cpp program/fields.cpp program/ops.cpp program/parse.cpp program/syntax.cpp
+    PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endif()

@@ -25,14 +25,88 @@ std::optional<Culprit> first_culprit(const Trace& trace, Predicate is_at_fault) 
   return culprit;
 }
 
-Finding found(Kind kind, const Program& program, int statement, int maker, std::string role,
-              std::string message) {
-  const int layer = maker < program.size() ? program.statements[maker].layer.id : -1;
+bool is_call(const Program& program, int statement) {
+  return statement < program.size() && program.statements[statement].op == Op::Call;
+}
+
+// A leak holds on to much else, so a block that a call made is the better clue.
+template <class Predicate>
+std::optional<Culprit> first_leak(const Program& program, const Trace& trace, Predicate is_leaked) {
+  const auto in_call = first_culprit(
+      trace, [&](const Block& block) { return is_call(program, block.born) && is_leaked(block); });
+  return in_call ? in_call : first_culprit(trace, is_leaked);
+}
+
+Finding found(Kind kind, const Program& program, int call, std::string role, std::string message) {
   return {.kind = kind,
-          .statement = statement,
-          .layer = layer < 0 ? "" : program.layers[layer].signature.type,
+          .statement = call,
+          .layer = is_call(program, call)
+                       ? program.layers[program.statements[call].layer.id].signature.type
+                       : "",
           .role = std::move(role),
           .message = std::move(message)};
+}
+
+// Blames the first call that could have got hold of the block.
+Finding leak(Kind kind, const Program& program, Culprit culprit, std::string role,
+             std::string_view fate) {
+  int call = std::min(culprit.statement, program.size());
+  while (call < program.size() && !is_call(program, call)) ++call;
+  return found(kind, program, call, std::move(role),
+               fmt::format("{} bytes allocated by statement {} {}", culprit.bytes,
+                           std::min(culprit.statement, program.size()) + 1, fate));
+}
+
+std::optional<Finding> check_retention(const Program& program, const Model& model,
+                                       const std::map<int, int>& released, const Trace& subject,
+                                       bool persistent_state) {
+  const int end = program.size();
+  // A cache may share a block between calls, and then a later call's graph is what holds it.
+  int last_pending = -1;
+  for (int index = 0; persistent_state && index < end; ++index) {
+    if (is_call(program, index) && model.is_pending(index)) last_pending = index;
+  }
+  const auto culprit = first_culprit(subject, [&](const Block& block) {
+    const auto pass = released.find(block.born);
+    return pass != released.end() && !block.is_result && block.died > pass->second &&
+           !model.is_shared(block.born) && block.born > last_pending &&
+           (block.died == end || (block.died < end && program.statements[block.died].op == Op::Del));
+  });
+  if (!culprit) return std::nullopt;
+  const int call = culprit->statement;
+  Finding finding = found(Kind::MemoryRetained, program, call, "saved",
+                          fmt::format("{} bytes allocated by statement {} outlive this backward, "
+                                      "and are freed only when {} is dropped",
+                                      culprit->bytes, call + 1,
+                                      program.statements[call].results[0].text));
+  finding.statement = released.at(call);
+  return finding;
+}
+
+std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
+                                   bool persistent_state) {
+  const auto never_freed = [](const Block& block) { return block.died == Block::kNever; };
+  if (const auto culprit = first_leak(program, subject, never_freed)) {
+    return leak(Kind::MemoryLeaked, program, *culprit, "unowned",
+                "are still alive after every tensor and layer was dropped");
+  }
+  const auto kept = first_leak(program, subject, [&](const Block& block) {
+    return block.died > program.size() &&
+           (block.born >= program.size() || !program.statements[block.born].is_declaration());
+  });
+  if (!kept) return std::nullopt;
+  if (!persistent_state) {
+    return leak(Kind::MemoryLeaked, program, *kept, "kept",
+                "are still alive with only the layers held; a cache kept on purpose needs the "
+                "trait persistent_state");
+  }
+  const std::vector<int64_t>& rounds = subject.bytes_by_round;
+  if (rounds.size() < kGrowthRounds || rounds.back() <= rounds[rounds.size() - 2]) {
+    return std::nullopt;
+  }
+  return leak(Kind::MemoryGrowth, program, *kept, "kept",
+              fmt::format("are kept by a layer, and run {} of the program still adds {} more",
+                          rounds.size(), rounds.back() - rounds[rounds.size() - 2]));
 }
 
 }  // namespace
@@ -40,56 +114,8 @@ Finding found(Kind kind, const Program& program, int statement, int maker, std::
 std::optional<Finding> check_memory(const Program& program, const Model& model,
                                     const std::map<int, int>& released, const Trace& subject,
                                     bool persistent_state) {
-  const int end = program.size();
-  // A cache may share a block between calls, and then a later call's graph is what holds it.
-  int last_pending = -1;
-  for (int index = 0; persistent_state && index < end; ++index) {
-    if (program.statements[index].op == Op::Call && model.is_pending(index)) last_pending = index;
-  }
-  const auto is_retained = [&](const Block& block) {
-    const auto pass = released.find(block.born);
-    return pass != released.end() && !block.is_result && block.died > pass->second &&
-           block.died <= end && !model.is_shared(block.born) && block.born > last_pending &&
-           (block.died == end || program.statements[block.died].op == Op::Del);
-  };
-  if (const auto culprit = first_culprit(subject, is_retained)) {
-    const int pass = released.at(culprit->statement);
-    return found(Kind::MemoryRetained, program, pass, culprit->statement, "saved",
-                 fmt::format("{} bytes allocated by statement {} outlive this backward, and are "
-                             "freed only when {} is dropped",
-                             culprit->bytes, culprit->statement + 1,
-                             program.statements[culprit->statement].results[0].text));
-  }
-
-  const auto never_freed = [](const Block& block) { return block.died == Block::kNever; };
-  if (const auto culprit = first_culprit(subject, never_freed)) {
-    const int maker = std::min(culprit->statement, end);
-    return found(Kind::MemoryLeaked, program, maker, maker, "unowned",
-                 fmt::format("{} bytes allocated by statement {} are still alive after every "
-                             "tensor and layer was dropped",
-                             culprit->bytes, maker + 1));
-  }
-
-  const auto kept_by_layer = [&](const Block& block) {
-    return block.died > end &&
-           (block.born >= end || !program.statements[block.born].is_declaration());
-  };
-  const std::vector<int64_t>& rounds = subject.bytes_by_round;
-  const bool grows = rounds.size() >= kGrowthRounds && rounds.back() > rounds[rounds.size() - 2];
-  const auto culprit = first_culprit(subject, kept_by_layer);
-  if (!culprit || (persistent_state && !grows)) return std::nullopt;
-  const int maker = std::min(culprit->statement, end);
-  if (persistent_state) {
-    return found(Kind::MemoryGrowth, program, maker, maker, "kept",
-                 fmt::format("a layer keeps what statement {} allocates: {} more bytes with each "
-                             "repeat of the program, {} after {} repeats",
-                             maker + 1, rounds.back() - rounds[rounds.size() - 2], rounds.back(),
-                             rounds.size()));
-  }
-  return found(Kind::MemoryLeaked, program, maker, maker, "kept",
-               fmt::format("{} bytes allocated by statement {} are still alive with only the "
-                           "layers held; a cache kept on purpose needs the trait persistent_state",
-                           culprit->bytes, maker + 1));
+  auto finding = check_retention(program, model, released, subject, persistent_state);
+  return finding ? finding : check_leaks(program, subject, persistent_state);
 }
 
 }  // namespace gradsmith::harness

@@ -19,6 +19,7 @@ constexpr int kHangsPerReduction = 8;
 // One signature can hide several histories, and a second start can reduce further.
 constexpr int kReductionsPerSignature = 3;
 constexpr size_t kNotesKept = 5;
+constexpr int64_t kQueueLength = 8;
 
 }  // namespace
 
@@ -100,14 +101,14 @@ void Campaign::fuzz(const FuzzPlan& plan) {
 
   // Workers take turns and are heard in turn, so timing cannot change the order of results.
   std::deque<Program> running;
-  Program next = generate(plan.seed, 0, subject_.layer);
   for (int64_t position = 0;; ++position) {
-    while (std::ssize(running) < plan.jobs && (submitted == 0 || spent() < 1)) {
-      workers[submitted % plan.jobs]->submit(running.emplace_back(std::move(next)));
-      next = generate(plan.seed, ++submitted, subject_.layer);
+    while (std::ssize(running) < plan.jobs * kQueueLength && (submitted == 0 || spent() < 1)) {
+      running.push_back(generate(plan.seed, submitted, subject_.layer));
+      workers[submitted++ % plan.jobs]->submit(running.back());
     }
-    if (running.empty()) break;
-    const Judgement judgement = workers[position % plan.jobs]->collect(running.front());
+    // What still waits when the time is up is dropped, as each could be a hang.
+    if (running.empty() || (!plan.runs && position > 0 && spent() >= 1)) break;
+    const Judgement judgement = workers[position % plan.jobs]->collect();
     const std::string source = fmt::format("program {}", position + 1);
     if (judgement.finding) keep(running.front(), *judgement.finding, source);
     if (!judgement.reason.empty() && report_.notes.size() < kNotesKept) {

@@ -106,9 +106,12 @@ void Worker::start() {
   if (child_ < 0) system_failure("fork");
   close(ends[child_ == 0 ? 0 : 1]);
   socket_ = ends[0];
-  if (child_ > 0) return;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  serve(ends[1], subject_, *progress_);
+  if (child_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    serve(ends[1], subject_, *progress_);
+  }
+  // What a child that broke down had not got to.
+  for (const std::string& program : waiting_) send_message(socket_, program);
 }
 
 int Worker::stop() {
@@ -121,7 +124,7 @@ int Worker::stop() {
 
 void Worker::submit(const Program& program) {
   if (child_ < 0) start();
-  send_message(socket_, to_text(program));
+  send_message(socket_, waiting_.emplace_back(to_text(program)));
 }
 
 bool Worker::wait_for_reply() const {
@@ -140,7 +143,7 @@ bool Worker::wait_for_reply() const {
   return true;
 }
 
-Judgement Worker::broke_down(Kind kind, const Program& program) {
+Judgement Worker::broke_down(Kind kind, const std::string& program) {
   const int status = stop();
   std::string cause = fmt::format("made no progress for {:g} s", patience_.count());
   if (kind == Kind::Crash) {
@@ -150,7 +153,7 @@ Judgement Worker::broke_down(Kind kind, const Program& program) {
   }
   if (!progress_->in_subject) {
     throw std::runtime_error(fmt::format("outside the subject, a worker {} on this program:\n{}",
-                                         cause, to_text(program)));
+                                         cause, program));
   }
   Judgement judgement{
       .verdict = Verdict::Fail,
@@ -160,14 +163,17 @@ Judgement Worker::broke_down(Kind kind, const Program& program) {
   return judgement;
 }
 
-Judgement Worker::collect(const Program& program) {
+Judgement Worker::collect() {
+  if (child_ < 0) start();
+  const std::string program = std::move(waiting_.front());
+  waiting_.pop_front();
   if (!wait_for_reply()) return broke_down(Kind::Hang, program);
   const std::optional<std::string> message = receive_message(socket_);
   if (!message) return broke_down(Kind::Crash, program);
   const json reply = json::from_cbor(*message);
   if (reply.contains("failure")) {
     throw std::runtime_error(fmt::format("{}, on this program:\n{}",
-                                         reply["failure"].get<std::string>(), to_text(program)));
+                                         reply["failure"].get<std::string>(), program));
   }
   Judgement judgement{
       .verdict = reply["verdict"], .reason = reply["reason"], .tally = reply["tally"]};

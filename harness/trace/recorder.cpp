@@ -307,20 +307,16 @@ Trace record(const Program& program, const ProgramData& data, const Backend& bac
   return Recorder(program, data, backend, options).run();
 }
 
-int64_t run_unwatched(const Program& program, const Backend& backend) {
+void run_unwatched(const Program& program, const Backend& backend) {
   const ProgramData data = data_for(program);
   const std::unique_ptr<Session> session = backend(program, nullptr);
   Player player(program, *session);
-  int64_t played = 0;
   for (int index = 0; index < program.size(); ++index) {
     if (!player.can_play(index)) continue;
     Step step;
     player.play(index, data[index], step);
-    const Statement& s = program.statements[index];
-    if (!s.is_declaration() && s.op != Op::Del) ++played;
   }
   player.drop_tensors();
-  return played;
 }
 
 }  // namespace gradsmith::harness

@@ -28,7 +28,7 @@ ProgramData data_for(const Program& program);
 Trace record(const Program& program, const ProgramData& data, const Backend& backend,
              const RecordOptions& options = {});
 
-// The same statements with nothing watched or copied. Returns how many ran.
-int64_t run_unwatched(const Program& program, const Backend& backend);
+// The same statements with nothing watched or copied.
+void run_unwatched(const Program& program, const Backend& backend);
 
 }  // namespace gradsmith::harness

@@ -116,8 +116,7 @@ template <bool kRepaired>
 Forward zeros_for_unused(const Tensors& weights) {
   return [left = linear_over(weights[0]), right = linear_over(weights[1])](const Tensors& inputs) {
     const Tensors branches{left->forward(inputs[0]), right->forward(inputs[1])};
-    if (!kRepaired) return apply_function(std::make_unique<Boundary>(), branches);
-    return Tensors{call<Boundary>({branches[0]}), call<Boundary>({branches[1]})};
+    return kRepaired ? branches : apply_function(std::make_unique<Boundary>(), branches);
   };
 }
 
