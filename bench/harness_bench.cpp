@@ -1,10 +1,10 @@
 // `gradsmith fuzz` against LibTorch alone, on the same programs and the same single core.
+#include <CLI/CLI.hpp>
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 #include <sched.h>
 
-#include <CLI/CLI.hpp>
 #include <chrono>
-#include <nlohmann/json.hpp>
 
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/run/campaign.h"
@@ -42,7 +42,7 @@ nlohmann::ordered_json measure() {
   for (uint64_t seed = 0; seed < kRounds; ++seed) {
     std::vector<Program> programs;
     programs.reserve(kProgramsPerRound);
-    for (int i = 0; i < kProgramsPerRound; ++i) programs.push_back(generate(seed, i));
+    for (int i = 0; i < kProgramsPerRound; ++i) programs.push_back(nth_program(seed, i));
     libtorch_seconds += seconds_of([&] {
       for (const Program& program : programs) run_unwatched(program, subject.reference);
     });

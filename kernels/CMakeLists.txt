@@ -1,1 +1,2 @@
 gradsmith_library(kernels cpu/plain_device.cpp)
+gradsmith_fuzz_coverage(gradsmith_kernels)

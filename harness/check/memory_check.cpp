@@ -70,15 +70,16 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
     const auto pass = released.find(block.born);
     return pass != released.end() && !block.is_result && block.died > pass->second &&
            !model.is_shared(block.born) && block.born > last_pending &&
-           (block.died == end || (block.died < end && program.statements[block.died].op == Op::Del));
+           (block.died == end ||
+            (block.died < end && program.statements[block.died].op == Op::Del));
   });
   if (!culprit) return std::nullopt;
   const int call = culprit->statement;
-  Finding finding = found(Kind::MemoryRetained, program, call, "saved",
-                          fmt::format("{} bytes allocated by statement {} outlive this backward, "
-                                      "and are freed only when {} is dropped",
-                                      culprit->bytes, call + 1,
-                                      program.statements[call].results[0].text));
+  Finding finding =
+      found(Kind::MemoryRetained, program, call, "saved",
+            fmt::format("{} bytes allocated by statement {} outlive this backward, "
+                        "and are freed only when {} is dropped",
+                        culprit->bytes, call + 1, program.statements[call].results[0].text));
   finding.statement = released.at(call);
   return finding;
 }

@@ -331,7 +331,7 @@ Program generate(Choices& choices, const SubjectLayer& subject_layer) {
   return std::move(generator).finish();
 }
 
-Program generate(uint64_t seed, uint64_t position, const SubjectLayer& subject_layer) {
+Program nth_program(uint64_t seed, uint64_t position, const SubjectLayer& subject_layer) {
   SeededChoices choices(seed, position);
   return generate(choices, subject_layer);
 }

@@ -65,6 +65,6 @@ class Generator {
 
 Program generate(Choices& choices, const SubjectLayer& subject_layer = {});
 // The program at one position of a seeded run.
-Program generate(uint64_t seed, uint64_t position, const SubjectLayer& subject_layer = {});
+Program nth_program(uint64_t seed, uint64_t position, const SubjectLayer& subject_layer = {});
 
 }  // namespace gradsmith::harness

@@ -89,7 +89,7 @@ class Model {
     State state = State::Live;
     int call = -1;
     int other_half = -1;  // of a split, whose outputs are pruned together
-    int leaf = -1;  // in an accumulator
+    int leaf = -1;        // in an accumulator
     int order = 0;
     bool uncertain = false;
     bool follows_call = false;

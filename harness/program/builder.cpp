@@ -71,7 +71,8 @@ void Builder::check_new_names(const Statement& s) const {
       throw StatementError("a new name cannot contain a dot", name);
     }
     if (is_bound(name) || (s.results.size() > 1 && !seen.insert(name).second)) {
-      throw StatementError(fmt::format("{} is already bound; a name is bound once", name), name);
+      throw StatementError(fmt::format("{} is already bound; a name is bound once", name),
+                           "=" + name);
     }
   };
   if (s.is_declaration()) check_new(s.layer.text);

@@ -152,6 +152,7 @@ Statement to_statement(const Line& line, const Builder& builder) {
 
 std::string_view place_of(std::string_view word, const Line& line) {
   if (word.empty()) return line.callee;
+  if (word.starts_with('=')) return *std::ranges::find(line.targets, word.substr(1));
   for (const Argument& argument : line.arguments) {
     if (argument.keyword == word) return argument.keyword;
     if (argument.text == word) return argument.text;

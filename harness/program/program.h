@@ -140,7 +140,8 @@ struct Program {
 // What `subject()` declares, if the subject has such a layer.
 using SubjectLayer = std::optional<LayerSignature>;
 
-// A statement is wrong. `culprit` is the word to point at, if there is one.
+// A statement is wrong. `culprit` is the word to point at, if there is one; "=x" means the x
+// that is being bound.
 struct StatementError : std::runtime_error {
   explicit StatementError(const std::string& message, std::string word = {})
       : std::runtime_error(message), culprit(std::move(word)) {}

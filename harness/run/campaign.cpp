@@ -103,7 +103,7 @@ void Campaign::fuzz(const FuzzPlan& plan) {
   std::deque<Program> running;
   for (int64_t position = 0;; ++position) {
     while (std::ssize(running) < plan.jobs * kQueueLength && (submitted == 0 || spent() < 1)) {
-      running.push_back(generate(plan.seed, submitted, subject_.layer));
+      running.push_back(nth_program(plan.seed, submitted, subject_.layer));
       workers[submitted++ % plan.jobs]->submit(running.back());
     }
     // What still waits when the time is up is dropped, as each could be a hang.

@@ -152,8 +152,8 @@ Judgement Worker::broke_down(Kind kind, const std::string& program) {
                                 : fmt::format("exited with status {}", WEXITSTATUS(status));
   }
   if (!progress_->in_subject) {
-    throw std::runtime_error(fmt::format("outside the subject, a worker {} on this program:\n{}",
-                                         cause, program));
+    throw std::runtime_error(
+        fmt::format("outside the subject, a worker {} on this program:\n{}", cause, program));
   }
   Judgement judgement{
       .verdict = Verdict::Fail,
@@ -172,8 +172,8 @@ Judgement Worker::collect() {
   if (!message) return broke_down(Kind::Crash, program);
   const json reply = json::from_cbor(*message);
   if (reply.contains("failure")) {
-    throw std::runtime_error(fmt::format("{}, on this program:\n{}",
-                                         reply["failure"].get<std::string>(), program));
+    throw std::runtime_error(
+        fmt::format("{}, on this program:\n{}", reply["failure"].get<std::string>(), program));
   }
   Judgement judgement{
       .verdict = reply["verdict"], .reason = reply["reason"], .tally = reply["tally"]};

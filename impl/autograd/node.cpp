@@ -78,10 +78,11 @@ Tensors unpack_saved(const std::shared_ptr<Node>& node) {
   Tensors tensors;
   tensors.reserve(node->saved.size());
   for (const SavedTensor& saved : node->saved) {
-    require(!saved.tensor.defined() || saved.tensor.storage().version() == saved.version,
-            ErrorCode::Modified, "a tensor saved for backward was written in place since");
+    // First, as in PyTorch: looking at a view's history re-attaches it to its base.
     require(!saved.had_history || history(saved.tensor).node, ErrorCode::Modified,
             "a tensor saved for backward was detached in place since");
+    require(!saved.tensor.defined() || saved.tensor.storage().version() == saved.version,
+            ErrorCode::Modified, "a tensor saved for backward was written in place since");
     if (saved.output_slot) {
       tensors.push_back(saved.tensor.detach());
       tensors.back().internals()->history = {node, *saved.output_slot};

@@ -1,0 +1,140 @@
+// The built command, as a user runs it.
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+const char* const kRetained =
+    "layer fc = linear(4, 4)\n"
+    "x = tensor([4, 4])\n"
+    "noise = exp(x)\n"
+    "y = fc(x)\n"
+    "backward(y, retain_graph=true)\n"
+    "backward(y)\n";
+
+class Command : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string name = fs::temp_directory_path() / "gradsmith-XXXXXX";
+    ASSERT_NE(mkdtemp(name.data()), nullptr);
+    fs::current_path(folder_ = name);
+  }
+  void TearDown() override {
+    fs::current_path(folder_.parent_path());
+    fs::remove_all(folder_);
+  }
+
+  static std::string read(const fs::path& path) {
+    std::ostringstream text;
+    text << std::ifstream(path).rdbuf();
+    return text.str();
+  }
+
+  int run(const std::string& arguments) {
+    const std::string line = "'" GRADSMITH_COMMAND "' " + arguments + " >stdout 2>stderr";
+    const int status = std::system(line.c_str());
+    out_ = read("stdout");
+    err_ = read("stderr");
+    return WEXITSTATUS(status);
+  }
+
+  json report_without_time() const {
+    json report = json::parse(out_);
+    report.erase("seconds");
+    return report;
+  }
+
+  fs::path folder_;
+  std::string out_;
+  std::string err_;
+};
+
+TEST_F(Command, ACleanRunIsQuietInAPipe) {
+  EXPECT_EQ(run("fuzz --time 0.5"), 0);
+  EXPECT_TRUE(out_.ends_with("PASS: no findings\n")) << out_;
+  EXPECT_EQ(err_, "");
+}
+
+TEST_F(Command, TheSeedAndRunCountDecideTheReport) {
+  const std::string fuzz = "fuzz --json --runs 150 --subject demo:clears-saved ";
+  EXPECT_EQ(run(fuzz + "--seed 5"), 1);
+  const json first = report_without_time();
+  EXPECT_EQ(first["programs"], 150);
+  EXPECT_EQ(first["findings"][0]["kind"], "error.unexpected");
+  run(fuzz + "--seed 5 --jobs 3");
+  EXPECT_EQ(report_without_time(), first);
+  run(fuzz + "--seed 6");
+  EXPECT_NE(report_without_time()["statements"], first["statements"]);
+}
+
+TEST_F(Command, AFindingMarksItsStatement) {
+  std::ofstream("a.grad") << kRetained;
+  EXPECT_EQ(run("replay a.grad --subject demo:empties-saved"), 1);
+  EXPECT_TRUE(out_.starts_with("memory.freed_early in a.grad, statement 6\n")) << out_;
+  EXPECT_NE(out_.find("\n>   5  backward(y)\n"), std::string::npos) << out_;
+  EXPECT_NE(out_.find("4 bytes allocated by statement 3 were freed by statement 4"),
+            std::string::npos)
+      << out_;
+}
+
+TEST_F(Command, ReducePrintsAProgramThatStillFails) {
+  std::ofstream("a.grad") << kRetained;
+  EXPECT_EQ(run("reduce a.grad --subject demo:clears-saved"), 1);
+  EXPECT_EQ(out_.find("noise"), std::string::npos);
+  std::ofstream("small.grad") << out_;
+  EXPECT_EQ(run("replay small.grad --subject demo:clears-saved"), 1);
+  EXPECT_EQ(run("reduce small.grad --subject demo:clears-saved:fixed"), 0);
+  EXPECT_EQ(out_, "");
+}
+
+TEST_F(Command, SavedFindingsReplay) {
+  EXPECT_EQ(run("fuzz --runs 50 --subject demo:shared-release --out found/here"), 1);
+  EXPECT_EQ(run("replay found --subject demo:shared-release --json"), 1);
+  EXPECT_EQ(json::parse(out_)["verdicts"]["pass"], 0);
+  EXPECT_EQ(run("replay found --subject demo:shared-release:fixed"), 0);
+}
+
+TEST_F(Command, ABadFileDoesNotStopTheOthers) {
+  std::ofstream("a.grad") << "x = tensor([2])\ny = sin(z)\n";
+  std::ofstream("b.grad") << kRetained;
+  EXPECT_EQ(run("replay . missing.grad --json"), 2);
+  EXPECT_EQ(err_, "./a.grad:2:9: z is not defined\nmissing.grad: No such file or directory\n");
+  EXPECT_EQ(json::parse(out_)["verdicts"]["pass"], 1);
+}
+
+TEST_F(Command, NothingToJudgeIsAnError) {
+  fs::create_directory("empty");
+  EXPECT_EQ(run("replay empty"), 2);
+  EXPECT_EQ(err_, "empty: the folder has no .grad programs\n");
+  std::ofstream("idle.grad") << "x = tensor([2])\n";
+  EXPECT_EQ(run("replay idle.grad"), 2);
+  EXPECT_EQ(err_, "no program could be judged, which is not a pass\n");
+}
+
+TEST_F(Command, BadUsageExitsWithTwo) {
+  std::ofstream("file") << "text";
+  for (const char* arguments : {"", "frobnicate", "replay", "reduce .", "fuzz --runs 0",
+                                "fuzz --time nan", "fuzz --seed -1", "fuzz --time 1 --runs 1",
+                                "fuzz --jobs 0", "fuzz --subject demo:none", "fuzz --out file"}) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_NE(err_, "") << arguments;
+  }
+}
+
+TEST_F(Command, SubjectsAreListed) {
+  EXPECT_EQ(run("subjects"), 0);
+  EXPECT_TRUE(out_.starts_with("impl "));
+  EXPECT_NE(out_.find("\ndemo:clears-saved:fixed "), std::string::npos);
+}
+
+}  // namespace

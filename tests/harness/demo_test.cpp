@@ -1,0 +1,70 @@
+#include "gradsmith/subjects/demo/demo.h"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "gradsmith/harness/generate/generator.h"
+#include "gradsmith/harness/reduce/reducer.h"
+#include "support.h"
+
+namespace gradsmith::harness {
+namespace {
+
+using subjects::demo::Demo;
+
+constexpr int kPrograms = 2000;
+
+class Planted : public testing::TestWithParam<size_t> {
+ protected:
+  const Demo demo_ = subjects::demo::all().at(GetParam());
+};
+
+// The size of the first finding of the wanted kind, reduced; 0 if there is none.
+int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
+  for (int position = 0; position < kPrograms; ++position) {
+    const Program program = nth_program(seed, position, subject.layer);
+    const std::optional<Finding> finding = judge(program, subject).finding;
+    if (!finding || finding->kind != kind) continue;
+    const std::string wanted = signature(*finding, program);
+    const auto still_fails = [&](const Program& candidate) {
+      const std::optional<Finding> again = judge(candidate, subject).finding;
+      return again && signature(*again, candidate) == wanted;
+    };
+    return reduce(program, subject.layer, still_fails, 3000).size();
+  }
+  return 0;
+}
+
+TEST_P(Planted, IsFoundAndReducedOnTenSeeds) {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    const int size = first_finding_size(demo_.subject(false), demo_.kind, seed);
+    EXPECT_GT(size, 0) << "seed " << seed;
+    EXPECT_LE(size, 8) << "seed " << seed;
+  }
+}
+
+TEST_P(Planted, RepairedTwinPasses) {
+  const Subject twin = demo_.subject(true);
+  for (int position = 0; position < kPrograms / 2; ++position) {
+    const Program program = nth_program(0, position, twin.layer);
+    ASSERT_EQ(summary(judge(program, twin)), "pass") << to_text(program);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Demos, Planted, testing::Range<size_t>(0, subjects::demo::all().size()),
+                         [](const testing::TestParamInfo<size_t>& each) {
+                           std::string name = subjects::demo::all()[each.param].name;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
+
+// Crashes and hangs are planted in isolation_test.cpp.
+TEST(Demos, EveryKindOfFindingHasOne) {
+  std::set<Kind> kinds{Kind::Crash, Kind::Hang};
+  for (const Demo& demo : subjects::demo::all()) kinds.insert(demo.kind);
+  EXPECT_EQ(kinds.size(), static_cast<size_t>(Kind::Hang) + 1);
+}
+
+}  // namespace
+}  // namespace gradsmith::harness

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "gradsmith/harness/check/check.h"
+#include "gradsmith/harness/program/text.h"
+#include "gradsmith/subjects/registry.h"
+
+namespace gradsmith::harness {
+
+inline Subject subject_named(const std::string& name) {
+  const std::vector<Subject> subjects = subjects::built_in();
+  return subjects.at(std::ranges::find(subjects, name, &Subject::name) - subjects.begin());
+}
+
+// "pass", or the verdict with its finding or reason.
+inline std::string summary(const Judgement& judgement) {
+  if (judgement.finding) {
+    return std::string(to_text(judgement.finding->kind)) + ": " + judgement.finding->message;
+  }
+  return std::string(to_text(judgement.verdict)) + (judgement.reason.empty() ? "" : ": ") +
+         judgement.reason;
+}
+
+inline std::string outcome(const std::string& text, const std::string& name = "impl") {
+  const Subject subject = subject_named(name);
+  return summary(judge(parse(text, subject.layer), subject));
+}
+
+}  // namespace gradsmith::harness
