@@ -52,6 +52,7 @@ class Reducer {
       for_each_statement(&Reducer::drop_dimension);
       shrink_sizes();
     } while (changed_ && attempts_ > 0);
+    for_each_statement(&Reducer::feed_with_leaves);
     attempts_ = 1;
     rename();
     return std::move(best_);
@@ -182,6 +183,29 @@ class Reducer {
       leaf.options.fill = Fill::Normal;
       leaf.options.layout = Layout::Transposed;
       if (attempt_edit(index, [&](Statement& edited) { edited = leaf; })) return;
+    }
+  }
+
+  // A layer called on a parameter is one statement shorter, and sends the reader the wrong way.
+  void feed_with_leaves(int index) {
+    const Statement call = best_.statements[index];
+    if (call.op != Op::Call) return;
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      const Name operand = best_.statements[index].operands[i];
+      if (best_.tensors[operand.id].layer < 0) continue;
+      Statement leaf{Op::Tensor, {{"x0" + std::to_string(best_.size())}}};
+      leaf.options.shape = best_.type(operand).shape;
+      for (const bool trainable : {false, true}) {
+        leaf.options.requires_grad = trainable;
+        Statements statements = best_.statements;
+        statements[index].operands[i] = leaf.results[0];
+        statements.insert(statements.begin() + index, leaf);
+        const int size = best_.size();
+        if (!attempt(std::move(statements))) continue;
+        if (best_.size() != size + 1) return;
+        ++index;
+        break;
+      }
     }
   }
 
