@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <csignal>
 
 #include "gradsmith/cli/files.h"
 #include "gradsmith/cli/progress.h"
@@ -34,7 +35,10 @@ struct Arguments {
 
 // CLI11's own ranges let NaN through, and print the limits of the type.
 CLI::Validator number_in(double low, double high) {
-  return {[=](const std::string& text) {
+  return {[=](std::string& text) {
+            // CLI11 would read 010 as octal.
+            while (text.size() > 1 && text[0] == '0' && std::isdigit(text[1]) != 0)
+              text.erase(0, 1);
             double value = 0;
             const bool valid =
                 CLI::detail::lexical_cast(text, value) && value >= low && value <= high;
@@ -55,23 +59,23 @@ void define(CLI::App& app, Arguments& arguments) {
     sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
     sub->add_option("--timeout", arguments.timeout,
                     "Seconds that one op may take before it is a hang")
-        ->check(number_in(0.1, kYear))
+        ->transform(number_in(0.1, kYear))
         ->capture_default_str();
     return sub;
   };
 
   CLI::App* fuzz = command("fuzz", "Check generated programs");
   CLI::Option* time = fuzz->add_option("--time", arguments.time, "Seconds to run for")
-                          ->check(number_in(0.001, kYear))
+                          ->transform(number_in(0.001, kYear))
                           ->capture_default_str();
   fuzz->add_option("--runs", arguments.runs, "Number of programs")
-      ->check(number_in(1, 1e15))
+      ->transform(number_in(1, 1e15))
       ->excludes(time);
   fuzz->add_option("--seed", arguments.seed, "Chooses the programs")
-      ->check(number_in(0, 9e18))
+      ->transform(number_in(0, 9e18))
       ->capture_default_str();
   fuzz->add_option("--jobs", arguments.jobs, "Worker processes")
-      ->check(number_in(1, 256))
+      ->transform(number_in(1, 256))
       ->capture_default_str();
   fuzz->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
 
@@ -105,13 +109,35 @@ void noting_errors(std::vector<std::string>& errors, Action action) {
   }
 }
 
+volatile std::sig_atomic_t interrupted = 0;
+
+// The first Ctrl-C ends the run with its report; a second one kills it.
+void catch_one_interrupt() {
+  std::signal(SIGINT, [](int) {
+    interrupted = 1;
+    std::signal(SIGINT, SIG_DFL);
+  });
+}
+
 Report fuzz(const Subject& subject, const Arguments& arguments) {
   if (arguments.out) prepare_folder(*arguments.out);
+  catch_one_interrupt();
   harness::Campaign campaign(subject, harness::Seconds(arguments.timeout));
-  campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
-                 harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
+  const auto save = [&] {
+    if (arguments.out) save_findings(campaign.report(), *arguments.out);
+  };
+  try {
+    campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
+                   harness::Seconds(arguments.time), arguments.jobs, progress_bar(),
+                   [] { return interrupted != 0; }});
+  } catch (const std::exception&) {
+    // What was found before the harness broke down still stands.
+    for (const auto& found : campaign.report().findings) fmt::print(stderr, "{}\n", to_text(found));
+    save();
+    throw;
+  }
   Report report = campaign.report();
-  if (arguments.out) noting_errors(report.errors, [&] { save_findings(report, *arguments.out); });
+  noting_errors(report.errors, save);
   return report;
 }
 
@@ -154,6 +180,10 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
     }
     report = command == "fuzz" ? fuzz(*subject, arguments)
                                : replay(*subject, arguments, command == "reduce");
+    const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
+    if (subject->layer && !layer_ran && report.tally.count(harness::Verdict::Pass) > 0) {
+      fmt::print(stderr, "warning: no program declares subject(), so that layer was not tested\n");
+    }
     const int64_t judged = report.tally.count(harness::Verdict::Pass) + std::ssize(report.findings);
     if (judged == 0 && report.errors.empty()) {
       throw InputError("no program could be judged, which is not a pass");

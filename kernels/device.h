@@ -27,6 +27,9 @@ struct GemmSize {
   int64_t m, n, k;
 };
 
+// A GEMM sums at most this many terms in a row, so that its error grows slowly with k.
+inline constexpr int64_t kGemmBlock = 256;
+
 // Pointers are the device's own, scales included, so no kernel has to wait for the host.
 // `copy` alone knows strides and dtypes; the rest take dense arrays. Any size may be zero.
 class Device {

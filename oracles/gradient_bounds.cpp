@@ -36,11 +36,12 @@ Derived* as(Node& node) {
 
 // The nodes that cancel inside, where a result's own size says nothing about its error.
 std::optional<Rounding> inner_rounding(Node& node, size_t output, const at::Tensor& grad,
-                                       at::ScalarType dtype) {
+                                       at::ScalarType dtype,
+                                       const std::function<at::Tensor()>& result) {
   const auto product = [&](size_t side, const autograd::SavedVariable& left,
                            const autograd::SavedVariable& right) {
-    return side == 0 ? product_rounding(grad, right.unpack().mT(), dtype)
-                     : product_rounding(left.unpack().mT(), grad, dtype);
+    return side == 0 ? product_rounding(grad, right.unpack().mT(), dtype, result)
+                     : product_rounding(left.unpack().mT(), grad, dtype, result);
   };
   if (auto* mm = as<generated::MmBackward0>(node)) return product(output, mm->self_, mm->mat2_);
   if (auto* bmm = as<generated::BmmBackward0>(node)) return product(output, bmm->self_, bmm->mat2_);
@@ -48,7 +49,7 @@ std::optional<Rounding> inner_rounding(Node& node, size_t output, const at::Tens
     return product(output - 1, addmm->mat1_, addmm->mat2_);
   }
   if (auto* mv = as<generated::MvBackward0>(node); mv && output == 1) {
-    return product_rounding(mv->self_.unpack().t(), grad, dtype);
+    return product_rounding(mv->self_.unpack().t(), grad, dtype, result);
   }
   if (as<generated::GeluBackward0>(node)) return Rounding{grad, gelu_error(dtype)};
   if (auto* gelu = as<generated::GeluBackwardBackward0>(node)) {
@@ -59,9 +60,22 @@ std::optional<Rounding> inner_rounding(Node& node, size_t output, const at::Tens
                     4 * gelu_error(dtype)};
   }
   if (auto* fp8 = dynamic_cast<ProductNode*>(&node); fp8 && output < fp8->latest.size()) {
-    return product_rounding(fp8->latest[output].left, fp8->latest[output].right, dtype);
+    return product_rounding(fp8->latest[output].left, fp8->latest[output].right, dtype, result);
   }
   return std::nullopt;
+}
+
+template <class... Derived>
+bool is_one_of(Node& node) {
+  return (as<Derived>(node) || ...);
+}
+
+bool only_moves(Node& node, const at::Tensor& output) {
+  using namespace generated;
+  if (as<ToCopyBackward0>(node)) return output.scalar_type() == at::kFloat;
+  return is_one_of<CloneBackward0, ViewBackward0, ReshapeAliasBackward0, UnsafeViewBackward0,
+                   UnsqueezeBackward0, TBackward0, TransposeBackward0, SliceBackward0,
+                   SplitWithSizesBackward0>(node);
 }
 
 bool is_bias_gradient(Node& node, size_t output) {
@@ -169,11 +183,14 @@ void GradientBounds::after_node(Node& node, const Tensors& inputs, const Tensors
     const autograd::Edge& edge = node.next_edge(i);
     if (!outputs[i].defined() || !edge.function || outputs[i]._is_zerotensor()) continue;
     const at::ScalarType dtype = is_bf16 ? at::kBFloat16 : outputs[i].scalar_type();
-    std::optional<Rounding> part = inner_rounding(node, i, sizes[0], dtype);
+    std::function<at::Tensor()> result;
+    if (!cancels) result = [&] { return outputs[i]; };
+    std::optional<Rounding> part = inner_rounding(node, i, sizes[0], dtype, result);
     const bool may_sum = outputs[i].numel() < count && outputs[i].numel() > 0;
     const bool is_own_size = !part && !cancels && !may_sum;
     if (!part) {
-      part = {is_own_size ? outputs[i] : spread_to(i), pointwise_error(dtype)};
+      part = {is_own_size ? outputs[i] : spread_to(i),
+              only_moves(node, outputs[i]) ? 0 : pointwise_error(dtype)};
       if (may_sum && !as<generated::CatBackward0>(node)) {
         part->relative += broadcast_error(count / outputs[i].numel(), dtype);
       }

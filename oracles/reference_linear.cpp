@@ -162,13 +162,16 @@ class ReferenceLinear final : public Layer {
     at::Tensor rows = x.to(at::kFloat);
     if (x.dim() != 2) rows = x.dim() == 1 ? rows.unsqueeze(0) : rows.flatten(0, -2);
     at::Tensor y = recipe_ != Recipe::None && call.fp8 ? fp8_product(rows, call) : product(rows);
+    result_ = y;
     // A copy, so that the output is not a view.
     if (x.dim() != 2) y = y.view(shape_).clone();
     return {y.to(dtype_)};
   }
 
   Rounding rounding(size_t /*output*/) const override {
-    Rounding rounding = product_rounding(latest_.left, latest_.right, dtype_);
+    Rounding rounding = product_rounding(latest_.left, latest_.right, dtype_, [&] {
+      return added_bias_.defined() ? result_.to(at::kDouble).sub(added_bias_) : result_;
+    });
     if (bias_.defined()) rounding.magnitude.add_(bias_.abs());
     return rounding;
   }
@@ -178,6 +181,7 @@ class ReferenceLinear final : public Layer {
  private:
   at::Tensor product(const at::Tensor& rows) {
     latest_ = {rows, weight_.t()};
+    added_bias_ = bias_;
     return bias_.defined() ? at::addmm(bias_, rows, latest_.right) : rows.mm(latest_.right);
   }
 
@@ -192,7 +196,10 @@ class ReferenceLinear final : public Layer {
       w = scaling.cast(weight_, CastRole::Weight, scaling.delayed_scale(CastRole::Weight), call);
       latest_ = {x, w.t()};
       y = x.mm(latest_.right);
-      if (bias_.defined()) y.add_(bias_.to(at::kBFloat16));
+      if (bias_.defined()) {
+        added_bias_ = bias_.to(at::kBFloat16);
+        y.add_(added_bias_);
+      }
       y = y.to(at::kFloat);
     }
     if (autograd::compute_requires_grad(rows, weight_, bias_)) {
@@ -212,7 +219,10 @@ class ReferenceLinear final : public Layer {
   at::Tensor bias_;
   Recipe recipe_;
   std::shared_ptr<Scaling> scaling_;
+  // The latest call.
   ProductNode::Factors latest_;
+  at::Tensor added_bias_;
+  at::Tensor result_;
   std::vector<int64_t> shape_;
   at::ScalarType dtype_ = at::kFloat;
 };

@@ -24,10 +24,6 @@ double sum_error(int64_t terms, at::ScalarType dtype) {
   return static_cast<double>(std::min<int64_t>(terms, 256) + 2) * kF32Unit + narrowing(dtype);
 }
 
-double product_error(int64_t terms, at::ScalarType dtype) {
-  return static_cast<double>(terms + 4) * kF32Unit + narrowing(dtype);
-}
-
 std::vector<float> Rounding::bound() const {
   if (!magnitude.defined()) return {};
   const at::NoGradGuard no_grad;
@@ -50,8 +46,19 @@ at::Tensor magnitude_of(const at::Tensor& x) {
   return x.scalar_type() == at::kBFloat16 ? x.to(at::kFloat).abs() : x.abs();
 }
 
-Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype) {
-  return {magnitude_of(left).matmul(magnitude_of(right)), product_error(left.size(-1), dtype)};
+Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype,
+                          const std::function<at::Tensor()>& result) {
+  const int64_t terms = left.size(-1);
+  // Half a unit for each addition: 256 in a block, and one for each block.
+  const int64_t in_blocks = 128 + terms / 512;
+  const bool measures = result && terms > in_blocks;
+  Rounding rounding{
+      magnitude_of(left).matmul(magnitude_of(right)),
+      static_cast<double>((measures ? in_blocks : terms) + 4) * kF32Unit + narrowing(dtype)};
+  if (!measures) return rounding;
+  const at::Tensor exact = left.to(at::kDouble).matmul(right.to(at::kDouble));
+  rounding.magnitude.add_(exact.sub(result()).abs_().div_(rounding.relative));
+  return rounding;
 }
 
 Rounding forward_rounding(harness::Op op, const std::vector<at::Tensor>& operands,
@@ -66,7 +73,8 @@ Rounding forward_rounding(harness::Op op, const std::vector<at::Tensor>& operand
       if (dtype == at::kFloat || operands[0].dtype() == operands[1].dtype()) return {};
       return {op == Op::Mul ? result : magnitude_of(operands[0]).add(magnitude_of(operands[1])),
               2 * kBf16Unit};
-    case Op::Matmul: return product_rounding(operands[0], operands[1], dtype);
+    case Op::Matmul:
+      return product_rounding(operands[0], operands[1], dtype, [&] { return result; });
     case Op::Sin:
     case Op::Exp:
     case Op::Sqrt: return {result, pointwise_error(dtype)};

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <vector>
 
 #include "gradsmith/harness/program/program.h"
@@ -24,13 +25,15 @@ double unit(at::ScalarType dtype);
 double pointwise_error(at::ScalarType dtype);
 // For a reduction, which both sides do pairwise or in a wider type.
 double sum_error(int64_t terms, at::ScalarType dtype);
-// For a matrix product, summed in f32 in any order.
-double product_error(int64_t terms, at::ScalarType dtype);
+
 // GELU cancels inside 1 + erf, so its error scales with its input and not with its result.
 double gelu_error(at::ScalarType dtype);
 
 at::Tensor magnitude_of(const at::Tensor& x);
-Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype);
+// Allows any order of summing in f32, which is loose for a long sum. Given the oracle's own
+// `result`, it allows that result's true error instead, and holds the subject to sums in blocks.
+Rounding product_rounding(const at::Tensor& left, const at::Tensor& right, at::ScalarType dtype,
+                          const std::function<at::Tensor()>& result = {});
 
 Rounding forward_rounding(harness::Op op, const std::vector<at::Tensor>& operands,
                           const at::Tensor& result);

@@ -98,6 +98,9 @@ class TorchSession final : public harness::Session {
     } catch (const c10::Error& error) {
       bounds_.end_pass();
       throw classify(error.what_without_backtrace());
+    } catch (const std::logic_error& error) {
+      bounds_.end_pass();
+      throw classify(error.what());
     }
   }
 

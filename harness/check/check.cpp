@@ -1,7 +1,5 @@
 #include "gradsmith/harness/check/check.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -35,12 +33,16 @@ class Checker {
       : program_(program), subject_(subject), reference_(reference), model_(program) {}
 
   Judgement run(bool persistent_state) && {
-    for (int index = 0; index < program_.size() && is_open(); ++index) check_statement(index);
-    if (is_open())
-      fail_on(StepCheck{program_, program_.size(), {}, subject_, reference_}.run(tally()));
-    if (is_open()) fail_on(check_memory(program_, model_, released_, subject_, persistent_state));
+    const int end = program_.size();
+    for (int index = 0; index < end && is_open(); ++index) check_statement(index);
+    if (is_open()) fail_on(StepCheck{program_, end, {}, subject_, reference_}.run(tally()));
+    // What a pass should have freed stands whatever came later, unless later calls can share it.
+    if (is_open() || (!judgement_.finding && !persistent_state)) {
+      fail_on(check_retention(program_, model_, released_, subject_, persistent_state));
+    }
+    if (is_open()) fail_on(check_leaks(program_, subject_, persistent_state));
     if (is_open() && !compared_something_) {
-      conclude(Verdict::Inconclusive, "the program computes nothing to compare");
+      conclude(Verdict::Inconclusive, -1, "the program computes nothing to compare");
     }
     ++tally().verdicts[static_cast<size_t>(judgement_.verdict)];
     return std::move(judgement_);
@@ -50,13 +52,15 @@ class Checker {
   Tally& tally() { return judgement_.tally; }
   bool is_open() const { return judgement_.verdict == Verdict::Pass; }
 
-  void conclude(Verdict verdict, std::string reason) {
+  void conclude(Verdict verdict, int statement, std::string_view reason) {
     judgement_.verdict = verdict;
-    judgement_.reason = std::move(reason);
+    judgement_.reason = reason;
+    judgement_.reason_at = statement;
   }
 
   void fail_on(std::optional<Finding> finding) {
-    if (finding) judgement_.verdict = Verdict::Fail;
+    if (!finding) return;
+    conclude(Verdict::Fail, -1, "");
     judgement_.finding = std::move(finding);
   }
 
@@ -64,34 +68,38 @@ class Checker {
     const Statement& s = program_.statements[index];
     const Step& actual = subject_.steps[index];
     const Step& expected = reference_.steps[index];
-    if (expected.status == Status::Skipped) return model_.skip(index);
+    if (expected.status == Status::Skipped) {
+      ++tally().not_run;
+      return model_.skip(index);
+    }
     const Prediction prediction = model_.predict(s);
     const bool succeeded = expected.status == Status::Done;
-    const auto at = [&](std::string_view text) {
-      return fmt::format("statement {}: {}", index + 1, text);
-    };
     if (!prediction.unsupported.empty()) {
-      return conclude(Verdict::Unsupported, at(prediction.unsupported));
+      return conclude(Verdict::Unsupported, index, prediction.unsupported);
     }
     if (actual.error == ErrorClass::Unsupported) {
-      return conclude(Verdict::Unsupported, at(actual.message));
+      return conclude(Verdict::Unsupported, index, actual.message);
     }
     // Where the model misreads LibTorch, nothing that rests on the model can be trusted.
     if (prediction.contract == (succeeded ? Contract::MustFail : Contract::MustSucceed) ||
         (!succeeded && expected.error == ErrorClass::Other)) {
-      return conclude(Verdict::Inconclusive,
-                      at(succeeded ? "LibTorch accepted what the model expects it to refuse"
-                                   : "LibTorch raised unexpectedly: " + expected.message));
+      return conclude(Verdict::Inconclusive, index,
+                      succeeded ? "LibTorch accepted what the model expects it to refuse"
+                                : "LibTorch raised unexpectedly: " + expected.message);
     }
 
     ++tally().ops[static_cast<size_t>(s.op)];
     if (!s.is_declaration() && s.op != Op::Del) {
       ++tally().statements;
       ++tally().contracts[static_cast<size_t>(prediction.contract)];
-      compared_something_ = compared_something_ || s.op != Op::Tensor;
+      compared_something_ = compared_something_ || !succeeded ||
+                            (s.op != Op::Tensor && !expected.observations.empty());
     }
     fail_on(StepCheck{program_, index, prediction, subject_, reference_}.run(tally()));
     if (!is_open()) return;
+    if (!succeeded && tally().refused++ == 0) {
+      conclude(Verdict::Pass, index, "both sides raise: " + expected.message);
+    }
     if (succeeded && tally().with_layer_gradient == 0 &&
         has_layer_gradient(program_, prediction, actual)) {
       tally().with_layer_gradient = 1;

@@ -67,6 +67,8 @@ std::string tagged_signature(const Finding& finding, const Program& program) {
 
 Tally& Tally::operator+=(const Tally& other) {
   statements += other.statements;
+  refused += other.refused;
+  not_run += other.not_run;
   compared += other.compared;
   skipped += other.skipped;
   with_layer_gradient += other.with_layer_gradient;

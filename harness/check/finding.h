@@ -44,6 +44,8 @@ inline std::string_view to_text(Verdict verdict) {
 // What was really run and compared.
 struct Tally {
   int64_t statements = 0;           // declarations and `del` aside
+  int64_t refused = 0;              // statements that raised on both sides
+  int64_t not_run = 0;              // statements skipped for that
   int64_t compared = 0;             // tensors
   int64_t skipped = 0;              // tensors with an element that no bound could judge
   int64_t with_layer_gradient = 0;  // programs that compared a finite, non-zero one
@@ -59,7 +61,9 @@ struct Tally {
 struct Judgement {
   Verdict verdict = Verdict::Pass;
   std::optional<Finding> finding;  // the first disagreement
-  std::string reason;              // for unsupported and inconclusive
+  // Why it is unsupported or inconclusive. For a pass: what both sides refused first, if anything.
+  std::string reason;
+  int reason_at = -1;  // the statement, if the reason has one
   Tally tally;
 };
 

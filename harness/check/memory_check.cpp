@@ -25,6 +25,8 @@ std::optional<Culprit> first_culprit(const Trace& trace, Predicate is_at_fault) 
   return culprit;
 }
 
+bool drops_a_graph(const Statement& s) { return s.op == Op::Del || s.op == Op::DetachInPlace; }
+
 bool is_call(const Program& program, int statement) {
   return statement < program.size() && program.statements[statement].op == Op::Call;
 }
@@ -57,6 +59,8 @@ Finding leak(Kind kind, const Program& program, Culprit culprit, std::string rol
                            std::min(culprit.statement, program.size()) + 1, fate));
 }
 
+}  // namespace
+
 std::optional<Finding> check_retention(const Program& program, const Model& model,
                                        const std::map<int, int>& released, const Trace& subject,
                                        bool persistent_state) {
@@ -71,7 +75,7 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
     return pass != released.end() && !block.is_result && block.died > pass->second &&
            !model.is_shared(block.born) && block.born > last_pending &&
            (block.died == end ||
-            (block.died < end && program.statements[block.died].op == Op::Del));
+            (block.died < end && drops_a_graph(program.statements[block.died])));
   });
   if (!culprit) return std::nullopt;
   const int call = culprit->statement;
@@ -98,8 +102,7 @@ std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
   if (!kept) return std::nullopt;
   if (!persistent_state) {
     return leak(Kind::MemoryLeaked, program, *kept, "kept",
-                "are still alive with only the layers held; a cache kept on purpose needs the "
-                "trait persistent_state");
+                "are still alive with only the layers held");
   }
   const std::vector<int64_t>& rounds = subject.bytes_by_round;
   if (rounds.size() < kGrowthRounds || rounds.back() <= rounds[rounds.size() - 2]) {
@@ -108,15 +111,6 @@ std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
   return leak(Kind::MemoryGrowth, program, *kept, "kept",
               fmt::format("are kept by a layer, and run {} of the program still adds {} more",
                           rounds.size(), rounds.back() - rounds[rounds.size() - 2]));
-}
-
-}  // namespace
-
-std::optional<Finding> check_memory(const Program& program, const Model& model,
-                                    const std::map<int, int>& released, const Trace& subject,
-                                    bool persistent_state) {
-  auto finding = check_retention(program, model, released, subject, persistent_state);
-  return finding ? finding : check_leaks(program, subject, persistent_state);
 }
 
 }  // namespace gradsmith::harness

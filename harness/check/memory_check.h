@@ -10,10 +10,12 @@
 
 namespace gradsmith::harness {
 
-// `model` has seen the whole program. `released` maps a call to the pass that consumed its last
-// output.
-std::optional<Finding> check_memory(const Program& program, const Model& model,
-                                    const std::map<int, int>& released, const Trace& subject,
-                                    bool persistent_state);
+// `released` maps a call to the pass that consumed its last output.
+std::optional<Finding> check_retention(const Program& program, const Model& model,
+                                       const std::map<int, int>& released, const Trace& subject,
+                                       bool persistent_state);
+
+std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
+                                   bool persistent_state);
 
 }  // namespace gradsmith::harness

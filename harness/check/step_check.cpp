@@ -38,9 +38,19 @@ class Comparer : StepCheck {
   }
 
  private:
+  // A pass runs many layers. Once the subject's own has been called, it is the suspect.
+  int suspect() const {
+    if (statement_ == nullptr || !statement_->is_pass())
+      return statement_ ? statement_->layer.id : -1;
+    for (int i = 0; i < index; ++i) {
+      const Statement& s = program.statements[i];
+      if (s.op == Op::Call && program.layers[s.layer.id].is_subject) return s.layer.id;
+    }
+    return prediction.calls.empty() ? -1 : program.statements[prediction.calls.back()].layer.id;
+  }
+
   Finding found(Kind kind, std::string role, std::string message) const {
-    int call = prediction.calls.empty() ? index : prediction.calls.back();
-    const int layer = call < program.size() ? program.statements[call].layer.id : -1;
+    const int layer = suspect();
     return {.kind = kind,
             .statement = index,
             .layer = layer < 0 ? "" : program.layers[layer].signature.type,
@@ -202,7 +212,9 @@ class Comparer : StepCheck {
     }
     const Difference difference = compare(*expected, *actual, bound);
     // A third derivative passes through values that neither trace holds, so no bound spans it.
-    const bool unbounded = prediction.order > 2 && !bound.empty() && difference.wrong > 0;
+    const bool unbounded = prediction.order > 2 && !bound.empty() && difference.wrong > 0 &&
+                           (key.aspect != Aspect::Arrival ||
+                            std::ranges::count(prediction.below_third_order, key.id) == 0);
     if (difference.unjudged > 0 || unbounded) ++tally.skipped;
     if (difference.wrong == 0 || unbounded) return std::nullopt;
     Finding finding = about(key);

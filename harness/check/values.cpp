@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -11,8 +12,10 @@ Difference compare(std::span<const float> expected, std::span<const float> actua
                    std::span<const float> bound) {
   Difference difference;
   float largest = -1;
+  bool differs = false;
   for (size_t i = 0; i < expected.size(); ++i) {
     if (expected[i] == actual[i] || (std::isnan(expected[i]) && std::isnan(actual[i]))) continue;
+    differs = true;
     const float allowed = bound.empty() ? 0 : bound[i];
     const float gap = std::fabs(expected[i] - actual[i]);
     if (!std::isfinite(allowed)) {
@@ -23,6 +26,11 @@ Difference compare(std::span<const float> expected, std::span<const float> actua
       if (size > largest) difference.worst = i;
       largest = std::fmax(largest, size);
     }
+  }
+  // Bounds that would let zeros through have judged nothing.
+  const auto is_within = [](float value, float allowed) { return !(std::fabs(value) > allowed); };
+  if (differs && !bound.empty() && std::ranges::equal(expected, bound, is_within)) {
+    difference.unjudged = std::ssize(expected) - difference.wrong;
   }
   return difference;
 }

@@ -10,7 +10,7 @@ namespace gradsmith::harness {
 
 struct Difference {
   int64_t wrong = 0;
-  int64_t unjudged = 0;  // elements that differ where the bound is not finite
+  int64_t unjudged = 0;  // elements that differ where the bound says nothing
   size_t worst = 0;
 };
 

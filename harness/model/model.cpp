@@ -43,14 +43,19 @@ int Model::edge(int tensor) {
   return var.accumulator;
 }
 
+bool Model::needs_rebase(int tensor) const {
+  const Var& var = vars_[tensor];
+  return var.is_view && var.history_version != storages_[var.storage].version &&
+         (var.node >= 0 || (var.base >= 0 && requires_grad(var.base)));
+}
+
 // A view whose storage was written takes its history from its base anew when it is next used.
 void Model::refresh(int tensor, Prediction& prediction) {
+  if (!needs_rebase(tensor)) return;
   Var& var = vars_[tensor];
   const Storage& storage = storages_[var.storage];
-  if (!var.is_view || var.history_version == storage.version) return;
-  if (var.node < 0 && (var.base < 0 || !requires_grad(var.base))) return;
-  if (var.trainable) {
-    prediction.unsupported = "a view that was flagged as a leaf, over storage written since";
+  if (var.accumulator >= 0 || var.trainable) {
+    prediction.unsupported = kFlaggedView;
   } else if (!var.can_rebase) {
     var.broken = true;
   } else {

@@ -19,9 +19,10 @@ struct Prediction {
   std::string_view unsupported;  // the reason, if no backend is held to anything here
 
   // The rest is for `backward` and `grad`.
-  int order = 1;                  // of the highest derivative that the pass takes
-  std::vector<int> calls;         // the layer calls that it runs, by statement
-  bool sibling_consumed = false;  // it runs a live output of a call that has a consumed one
+  int order = 1;                       // of the highest derivative that the pass takes
+  std::vector<int> below_third_order;  // if it takes a third: the leaves that this does not reach
+  std::vector<int> calls;              // the layer calls that it runs, by statement
+  bool sibling_consumed = false;       // it runs a live output of a call that has a consumed one
 };
 
 // Feed it a growing program, one statement at a time: `predict`, then `apply`.
@@ -32,7 +33,8 @@ class Model {
   // The statement needs the ids of its operands only, so it may be one that is never added.
   Prediction predict(const Statement& statement);
   // Must follow the statement's own `predict`. Returns the calls that, from now on, have no
-  // reason to hold memory: unpruned passes have certainly consumed all their outputs.
+  // reason to hold memory: passes that pruned none of their inputs have certainly consumed all
+  // their outputs.
   std::vector<int> apply(int index, bool succeeded);
   // For a statement that did not run.
   void skip(int index);
@@ -102,6 +104,10 @@ class Model {
     bool shared = false;
   };
 
+  static constexpr std::string_view kFlaggedView =
+      "a view that was flagged as a leaf, over storage written since";
+
+  bool needs_rebase(int tensor) const;
   void refresh(int tensor, Prediction& prediction);
   int edge(int tensor);
   int add_node(Node node);
@@ -116,6 +122,7 @@ class Model {
   // In passes.cpp.
   std::vector<int> reach(const std::vector<Name>& roots);
   void predict_pass(const Statement& statement, Prediction& prediction);
+  std::vector<int> below_third_order(const std::vector<int>& reached) const;
   void judge_node(const Node& node, Prediction& prediction) const;
   std::vector<int> apply_pass(const Statement& statement, bool succeeded);
 

@@ -1,5 +1,6 @@
 // The model of `backward` and `grad`.
 #include <algorithm>
+#include <unordered_set>
 
 #include "gradsmith/harness/model/model.h"
 
@@ -58,6 +59,19 @@ void Model::judge_node(const Node& node, Prediction& prediction) const {
   }
 }
 
+std::vector<int> Model::below_third_order(const std::vector<int>& reached) const {
+  std::unordered_set<int> third;
+  for (auto id = reached.rbegin(); id != reached.rend(); ++id) {
+    if (nodes_[*id].order >= 2) third.insert(*id);
+    if (third.contains(*id)) third.insert(nodes_[*id].inputs.begin(), nodes_[*id].inputs.end());
+  }
+  std::vector<int> tensors;
+  for (const int id : reached) {
+    if (nodes_[id].leaf >= 0 && !third.contains(id)) tensors.push_back(nodes_[id].leaf);
+  }
+  return tensors;
+}
+
 void Model::predict_pass(const Statement& s, Prediction& prediction) {
   running_.clear();
   for (const Name& root : s.operands) {
@@ -82,6 +96,7 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
   }
   for (const int id : reached) {
     Node& node = nodes_[id];
+    if (node.leaf >= 0 && needs_rebase(node.leaf)) prediction.unsupported = kFlaggedView;
     prediction.order = std::max(prediction.order, node.order + 1);
     // `backward` runs an input's own node; `grad` only reads what arrives there.
     const bool runs = s.inputs.empty() || (s.op == Op::Backward && node.wanted) ||
@@ -91,6 +106,7 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
     running_.push_back(id);
     judge_node(node, prediction);
   }
+  if (prediction.order > 2) prediction.below_third_order = below_third_order(reached);
 }
 
 std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
@@ -112,7 +128,11 @@ std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
     if (s.keeps_graph()) continue;
     if (certain || node.state == State::Live)
       node.state = certain ? State::Consumed : State::Unknown;
-    if (!certain || !s.inputs.empty() || node.call < 0 || node.fully_consumed) continue;
+    const bool unpruned =
+        s.inputs.empty() || (!node.inputs.empty() && std::ranges::all_of(node.inputs, [&](int in) {
+          return nodes_[in].wanted;
+        }));
+    if (!certain || !unpruned || node.call < 0 || node.fully_consumed) continue;
     node.fully_consumed = true;
     if (!is_pending(node.call)) released.push_back(node.call);
   }

@@ -179,7 +179,7 @@ const Statement& Builder::commit(Checked checked) {
   if (s.is_declaration()) {
     s.layer.id = static_cast<int>(program_.layers.size());
     names_[s.layer.text] = {s.layer.id, true};
-    LayerInfo layer{s.layer.text, std::move(checked.signature)};
+    LayerInfo layer{s.layer.text, std::move(checked.signature), {}, s.op == Op::Subject};
     for (size_t i = 0; i < checked.results.size(); ++i) {
       const std::string name = layer.name + "." + layer.signature.parameters[i].name;
       layer.parameters.push_back(bind_tensor(name, std::move(checked.results[i]), s));

@@ -146,6 +146,11 @@ Statement to_statement(const Line& line, const Builder& builder) {
       arguments = arguments.subspan(1);
     }
   }
+  const bool lacks_tensor = s.operands.size() < (op.takes == Takes::TwoTensors ? 2U : 1U) &&
+                            op.takes != Takes::Nothing && op.takes != Takes::Layer;
+  if (lacks_tensor && !arguments.empty() && arguments[0].keyword.empty()) {
+    throw Error(fmt::format("{} is not a tensor's name", arguments[0].text), arguments[0].text);
+  }
   bind_literals(arguments, line, s);
   return s;
 }
@@ -163,11 +168,13 @@ std::string_view place_of(std::string_view word, const Line& line) {
   return target != line.targets.end() ? *target : line.callee;
 }
 
-void add_line(std::string_view text, Builder& builder) {
+void add_line(std::string_view text, int number, Builder& builder) {
   const std::optional<Line> line = syntax::read_line(text);
   if (!line) return;
   try {
-    builder.add(to_statement(*line, builder));
+    Statement statement = to_statement(*line, builder);
+    statement.line = number;
+    builder.add(std::move(statement));
   } catch (const StatementError& error) {
     throw Error(error.what(), place_of(error.culprit, *line));
   }
@@ -187,7 +194,7 @@ Program parse(std::string_view text, const SubjectLayer& subject_layer, std::str
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
     try {
-      add_line(line, builder);
+      add_line(line, number, builder);
     } catch (const Error& error) {
       const auto column = error.place.data() - line.data() + 1;
       throw InputError(fmt::format("{}:{}:{}: {}", file, number, column, error.what()));

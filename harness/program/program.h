@@ -82,6 +82,7 @@ struct Statement {
   std::vector<Name> operands;
   std::vector<Name> inputs;  // `inputs=`
   Options options;
+  int line = 0;  // in its file, if it has one
 
   bool is_declaration() const { return op == Op::Linear || op == Op::Subject; }
   bool is_pass() const { return op == Op::Backward || op == Op::Grad; }
@@ -125,6 +126,7 @@ struct LayerInfo {
   std::string name;
   LayerSignature signature;
   std::vector<int> parameters;
+  bool is_subject = false;
 };
 
 // Always well-formed: only the Builder makes one.

@@ -13,6 +13,9 @@ std::string to_json(const Report& report) {
   if (report.seed) json["seed"] = *report.seed;
   json["programs"] = tally.programs();
   json["statements"] = tally.statements;
+  json["statements_refused"] = tally.refused;
+  json["statements_not_run"] = tally.not_run;
+  json["interrupted"] = report.interrupted;
   json["seconds"] = report.seconds;
   for (size_t i = 0; i < kVerdictNames.size(); ++i) {
     json["verdicts"][kVerdictNames[i]] = tally.verdicts[i];

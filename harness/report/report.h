@@ -16,10 +16,11 @@ struct ReportedFinding {
   std::string source;
 };
 
-// A program that could not be judged.
+// A program that could not be judged, or a replayed one that passed by raising on both sides.
 struct Note {
   Verdict verdict;
   std::string reason;
+  int statement;  // that the reason is about, or -1
   Program program;
   std::string source;
 };
@@ -30,6 +31,7 @@ struct Report {
   double seconds = 0;
   Tally tally;
   std::vector<ReportedFinding> findings;
+  bool interrupted = false;
   std::vector<Note> notes;
   std::vector<std::string> errors;  // what was wrong with the input
 };

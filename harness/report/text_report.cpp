@@ -19,10 +19,16 @@ std::string counted(int64_t count, std::string_view noun) {
 }
 
 std::string verdict(const Report& report) {
-  if (!report.errors.empty())
-    return "ERROR: " + counted(std::ssize(report.errors), "problem") + " with the input";
-  if (!report.findings.empty()) return "FAIL: " + counted(std::ssize(report.findings), "finding");
-  return "PASS: no findings";
+  const Tally& tally = report.tally;
+  std::string text = "PASS: no findings";
+  if (!report.findings.empty()) text = "FAIL: " + counted(std::ssize(report.findings), "finding");
+  if (!report.errors.empty()) {
+    text = "ERROR: " + on_one_line(report.errors[0].substr(0, report.errors[0].find('\n')));
+    if (report.errors.size() > 1) text += fmt::format(" (and {} more)", report.errors.size() - 1);
+  }
+  const int64_t unjudged = tally.count(Verdict::Unsupported) + tally.count(Verdict::Inconclusive);
+  if (unjudged > 0) text += "; " + counted(unjudged, "program") + " not judged";
+  return report.interrupted ? text + "; interrupted" : text;
 }
 
 }  // namespace
@@ -54,6 +60,8 @@ std::string to_text(const Report& report) {
   for (const Note& note : report.notes) {
     text +=
         fmt::format("{}: {}: {}\n", note.source, to_text(note.verdict), on_one_line(note.reason));
+    if (note.statement >= 0)
+      text += fmt::format("    {}\n", to_text(note.program.statements[note.statement]));
   }
   const Tally& tally = report.tally;
   text += fmt::format("{}: {}, {} in {:.1f} s{}\n", report.subject,
@@ -66,6 +74,10 @@ std::string to_text(const Report& report) {
       fmt::format("  {} compared, {} of them in part skipped; {} with a gradient through a layer\n",
                   counted(tally.compared, "tensor"), tally.skipped,
                   counted(tally.with_layer_gradient, "program"));
+  if (tally.refused > 0) {
+    text += fmt::format("  {} raised on both sides, which left {} not run\n",
+                        counted(tally.refused, "statement"), tally.not_run);
+  }
   return text + verdict(report) + "\n";
 }
 

@@ -34,21 +34,19 @@ void Campaign::count(const Judgement& judgement) {
 }
 
 Note Campaign::reduced(const Program& program, const Judgement& judgement, std::string source) {
-  std::string reason = judgement.reason;
-  const auto cause = [](const std::string& text) { return text.substr(text.find(':') + 1); };
+  int statement = judgement.reason_at;
   const auto still_unjudged = [&](const Program& candidate) {
     const Judgement again = worker_.judge(candidate);
-    if (again.verdict != judgement.verdict || cause(again.reason) != cause(reason)) return false;
-    reason = again.reason;
+    if (again.verdict != judgement.verdict || again.reason != judgement.reason) return false;
+    statement = again.reason_at;
     return true;
   };
   Program smallest = reduce(program, subject_.layer, still_unjudged, kReductionAttempts);
-  return {judgement.verdict, std::move(reason), std::move(smallest), std::move(source)};
+  return {judgement.verdict, judgement.reason, statement, std::move(smallest), std::move(source)};
 }
 
 ReportedFinding Campaign::reduced(const Program& program, Finding finding, std::string source) {
   const std::string wanted = signature(finding, program);
-  const int original_statement = finding.statement;
   int hangs = 0;
   const auto still_fails = [&](const Program& candidate) {
     if (hangs >= kHangsPerReduction) return false;
@@ -60,17 +58,21 @@ ReportedFinding Campaign::reduced(const Program& program, Finding finding, std::
   };
   Program smallest = reduce(program, subject_.layer, still_fails, kReductionAttempts);
   std::string tagged = tagged_signature(finding, smallest);
-  if (original_statement < program.size()) {
-    source += fmt::format(", statement {}", original_statement + 1);
-  }
   return {std::move(finding), std::move(tagged), std::move(smallest), std::move(source)};
 }
 
 void Campaign::replay(const Program& program, const std::string& source) {
   const Judgement judgement = worker_.judge(program);
-  if (judgement.finding) report_.findings.push_back(reduced(program, *judgement.finding, source));
+  const auto at = [&](int statement) {
+    if (statement < 0 || statement >= program.size()) return source;
+    return fmt::format("{}:{}", source, program.statements[statement].line);
+  };
+  if (const auto& finding = judgement.finding) {
+    report_.findings.push_back(reduced(program, *finding, at(finding->statement)));
+  }
   if (!judgement.reason.empty()) {
-    report_.notes.push_back({judgement.verdict, judgement.reason, program, source});
+    report_.notes.push_back({judgement.verdict, judgement.reason, judgement.reason_at, program,
+                             at(judgement.reason_at)});
   }
   count(judgement);
 }
@@ -106,12 +108,15 @@ void Campaign::fuzz(const FuzzPlan& plan) {
       running.push_back(nth_program(plan.seed, submitted, subject_.layer));
       workers[submitted++ % plan.jobs]->submit(running.back());
     }
+    report_.interrupted = plan.is_interrupted && plan.is_interrupted();
+    if (report_.interrupted) break;
     // What still waits when the time is up is dropped, as each could be a hang.
     if (running.empty() || (!plan.runs && position > 0 && spent() >= 1)) break;
     const Judgement judgement = workers[position % plan.jobs]->collect();
     const std::string source = fmt::format("program {}", position + 1);
     if (judgement.finding) keep(running.front(), *judgement.finding, source);
-    if (!judgement.reason.empty() && report_.notes.size() < kNotesKept) {
+    const bool unjudged = !judgement.finding && judgement.verdict != Verdict::Pass;
+    if (unjudged && report_.notes.size() < kNotesKept) {
       report_.notes.push_back(reduced(running.front(), judgement, source));
     }
     count(judgement);

@@ -18,6 +18,7 @@ struct FuzzPlan {
   int jobs = 1;
   // After each program, with the part of the budget that is spent.
   std::function<void(const Report&, double)> on_progress;
+  std::function<bool()> is_interrupted;
 };
 
 class Campaign {

@@ -20,8 +20,8 @@
 namespace gradsmith::harness {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, kind, statement, layer, role, error, message)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, statements, compared, skipped, with_layer_gradient, ops,
-                                   contracts, verdicts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, statements, refused, not_run, compared, skipped,
+                                   with_layer_gradient, ops, contracts, verdicts)
 
 namespace {
 
@@ -63,8 +63,10 @@ std::optional<std::string> receive_message(int socket) {
 json reply_to(const std::string& text, const Subject& subject, Progress& progress) {
   try {
     const Judgement judgement = judge(parse(text, subject.layer), subject, &progress);
-    json reply{
-        {"verdict", judgement.verdict}, {"reason", judgement.reason}, {"tally", judgement.tally}};
+    json reply{{"verdict", judgement.verdict},
+               {"reason", judgement.reason},
+               {"reason_at", judgement.reason_at},
+               {"tally", judgement.tally}};
     if (judgement.finding) reply["finding"] = *judgement.finding;
     return reply;
   } catch (const std::exception& error) {
@@ -73,7 +75,8 @@ json reply_to(const std::string& text, const Subject& subject, Progress& progres
 }
 
 [[noreturn]] void serve(int socket, const Subject& subject, Progress& progress) noexcept {
-  // What a subject prints must not end up inside a JSON report.
+  // Ctrl-C is the parent's to handle, and what a subject prints must stay out of a JSON report.
+  std::signal(SIGINT, SIG_IGN);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   while (const auto text = receive_message(socket)) {
     std::string reply;
@@ -175,8 +178,10 @@ Judgement Worker::collect() {
     throw std::runtime_error(
         fmt::format("{}, on this program:\n{}", reply["failure"].get<std::string>(), program));
   }
-  Judgement judgement{
-      .verdict = reply["verdict"], .reason = reply["reason"], .tally = reply["tally"]};
+  Judgement judgement{.verdict = reply["verdict"],
+                      .reason = reply["reason"],
+                      .reason_at = reply["reason_at"],
+                      .tally = reply["tally"]};
   if (reply.contains("finding")) judgement.finding = reply["finding"].get<Finding>();
   return judgement;
 }

@@ -37,10 +37,15 @@ void copy_as(Strided to, Strided from, Sizes shape, Convert convert = {}) {
 
 void multiply(const float* a, const float* b, float* out, GemmSize size) {
   std::fill_n(out, size.m * size.n, 0.0F);
+  std::vector<float> block(size.n);
   for (int64_t i = 0; i < size.m; ++i) {
-    for (int64_t p = 0; p < size.k; ++p) {
-      const float factor = a[i * size.k + p];
-      for (int64_t j = 0; j < size.n; ++j) out[i * size.n + j] += factor * b[p * size.n + j];
+    for (int64_t first = 0; first < size.k; first += kGemmBlock) {
+      std::ranges::fill(block, 0.0F);
+      for (int64_t p = first; p < std::min(first + kGemmBlock, size.k); ++p) {
+        const float factor = a[i * size.k + p];
+        for (int64_t j = 0; j < size.n; ++j) block[j] += factor * b[p * size.n + j];
+      }
+      for (int64_t j = 0; j < size.n; ++j) out[i * size.n + j] += block[j];
     }
   }
 }

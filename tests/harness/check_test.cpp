@@ -79,6 +79,42 @@ TEST(Sharpness, ATenthOfAPercentShowsInEveryOp) {
   }
 }
 
+TEST(Sharpness, NothingElseInTheProgramHidesIt) {
+  for (const std::string history : {
+           "x = tensor([4096, 8])\ny = fc(x)\nbackward(y)",
+           "x = tensor([4096, 8])\ny = fc(x, fp8=false)\nbackward(y)",
+           "x = tensor([2, 4, 8], dtype=bf16)\ny = fc(x)\nbackward(y)",
+           "x = tensor([4, 8])\ny = fc(x)\nt = tensor([2], requires_grad=true)\ns = sin(t)\n"
+           "g = grad(s, inputs=[t], create_graph=true)\nh = grad(g, inputs=[t], "
+           "create_graph=true)\n"
+           "backward(y, h)",
+       }) {
+    const std::string text = "layer fc = linear(8, 8)\n" + history;
+    EXPECT_TRUE(outcome(text, "demo:skewed-weight-grad").starts_with("value.grad")) << history;
+    EXPECT_EQ(outcome(text), "pass") << history;
+  }
+}
+
+// Equal terms make rounding errors add up instead of cancelling.
+TEST(Check, LongSumsOfEqualTermsPass) {
+  for (const std::string fp8 : {"true", "false"}) {
+    EXPECT_EQ(outcome("layer tall = linear(2, 2)\nlayer wide = linear(300000, 1)\n"
+                      "x = tensor([300000, 2], fill=ones, scale=0.1, requires_grad=true)\n"
+                      "t = transpose(x)\ngram = matmul(t, x)\ny = tall(x, fp8=" +
+                      fp8 + ")\nz = wide(t, fp8=" + fp8 + ")\nbackward(y, z, gram, grad=expanded)"),
+              "pass");
+  }
+}
+
+TEST(Check, RetentionShowsWhateverFollows) {
+  for (const std::string history :
+       {"backward(y)\ndetach_(y)", "backward(y)\nv = transpose(y)\nrelu_(y)",
+        "g, h = grad(y, inputs=[fc.weight, fc.bias])"}) {
+    const std::string text = "layer fc = linear(2, 2)\nx = tensor([2, 2])\ny = fc(x)\n" + history;
+    EXPECT_TRUE(outcome(text, "demo:keeps-fp8-data").starts_with("memory.retained")) << history;
+  }
+}
+
 TEST(Check, RoundingDoesNotBuildUp) {
   std::string text = "x = tensor([32, 32], scale=100, requires_grad=true)\ny0 = mul(x, x)\n";
   for (int i = 1; i <= 40; ++i) {
@@ -120,10 +156,14 @@ TEST(Check, LegalHistoriesPass) {
 }
 
 TEST(Check, WhatCannotBeJudgedIsNoPass) {
-  EXPECT_EQ(outcome("layer fc = linear(2, 2)\nx = tensor([2])"),
-            "inconclusive: the program computes nothing to compare");
+  for (const char* idle : {"layer fc = linear(2, 2)\nzero_grad(fc)", "x = tensor([2])"}) {
+    EXPECT_EQ(outcome(idle), "inconclusive: the program computes nothing to compare") << idle;
+  }
+  EXPECT_TRUE(outcome("x = tensor([2])\nv = slice(x, 0, 1)\nrequires_grad(v, true)\nwrite(v)\n"
+                      "y = sin(v)\nrequires_grad(x, true)\nbackward(y)")
+                  .starts_with("unsupported"));
   EXPECT_EQ(outcome("x = tensor([2, 2])\nv = transpose(x)\nrelu_(v)"),
-            "unsupported: statement 3: relu_ on a tensor that is a view or has one");
+            "unsupported: relu_ on a tensor that is a view or has one");
 
   const Subject subject = subjects::impl_subject();
   const Program program = parse("x = tensor([2])\nbackward(x)");

@@ -40,8 +40,8 @@ class Command : public testing::Test {
     return text.str();
   }
 
-  int run(const std::string& arguments) {
-    const std::string line = "'" GRADSMITH_COMMAND "' " + arguments + " >stdout 2>stderr";
+  int run(const std::string& arguments, const std::string& wrapper = "") {
+    const std::string line = wrapper + "'" GRADSMITH_COMMAND "' " + arguments + " >stdout 2>stderr";
     const int status = std::system(line.c_str());
     out_ = read("stdout");
     err_ = read("stderr");
@@ -80,7 +80,7 @@ TEST_F(Command, TheSeedAndRunCountDecideTheReport) {
 TEST_F(Command, AFindingMarksItsStatement) {
   std::ofstream("a.grad") << kRetained;
   EXPECT_EQ(run("replay a.grad --subject demo:empties-saved"), 1);
-  EXPECT_TRUE(out_.starts_with("memory.freed_early in a.grad, statement 6\n")) << out_;
+  EXPECT_TRUE(out_.starts_with("memory.freed_early in a.grad:6\n")) << out_;
   EXPECT_NE(out_.find("\n>   5  backward(y)\n"), std::string::npos) << out_;
   EXPECT_NE(out_.find("4 bytes allocated by statement 3 were freed by statement 4"),
             std::string::npos)
@@ -102,6 +102,20 @@ TEST_F(Command, SavedFindingsReplay) {
   EXPECT_EQ(run("replay found --subject demo:shared-release --json"), 1);
   EXPECT_EQ(json::parse(out_)["verdicts"]["pass"], 0);
   EXPECT_EQ(run("replay found --subject demo:shared-release:fixed"), 0);
+}
+
+TEST_F(Command, AnInterruptedRunKeepsItsFindings) {
+  EXPECT_EQ(run("fuzz --time 600 --subject demo:keeps-fp8-data --out found",
+                "timeout --foreground --preserve-status --signal INT 5 "),
+            1);
+  EXPECT_TRUE(out_.ends_with("; interrupted\n")) << out_;
+  EXPECT_FALSE(fs::is_empty("found"));
+}
+
+TEST_F(Command, APassSaysWhatWasRefused) {
+  std::ofstream("a.grad") << "# A typo.\nx = tensor([2])\n\nbackward(x)\n";
+  EXPECT_EQ(run("replay a.grad"), 0);
+  EXPECT_TRUE(out_.starts_with("a.grad:4: pass: both sides raise: ")) << out_;
 }
 
 TEST_F(Command, ABadFileDoesNotStopTheOthers) {

@@ -81,6 +81,7 @@ TEST(Parse, AnErrorHasItsPlaceAndCause) {
       {"y = sin(x", "3:10: expected ',' or ')', found the end of the line"},
       {"y = sin(sin(x))", "3:9: calls cannot be nested; name the result first"},
       {"sin(x)", "3:1: sin gives 1 result(s), but 0 name(s) are bound"},
+      {"y = mul(x, 2)", "3:12: 2 is not a tensor's name"},
       {"y = sin(fc)", "3:9: fc is a layer, not a tensor"},
       {"y = fc(x)", "3:8: fc needs a last size of 4, but x is [2, 3]"},
       {"y = matmul(x, fc.weight)", "3:15: cannot multiply x [2, 3] and fc.weight [4, 4]"},

@@ -19,8 +19,8 @@ inline std::string summary(const Judgement& judgement) {
   if (judgement.finding) {
     return std::string(to_text(judgement.finding->kind)) + ": " + judgement.finding->message;
   }
-  return std::string(to_text(judgement.verdict)) + (judgement.reason.empty() ? "" : ": ") +
-         judgement.reason;
+  if (judgement.verdict == Verdict::Pass) return "pass";
+  return std::string(to_text(judgement.verdict)) + ": " + judgement.reason;
 }
 
 inline std::string outcome(const std::string& text, const std::string& name = "impl") {
