@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(gradsmith VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADSMITH_HARNESS "Build the harness and the command, which need LibTorch" ON)
+option(GRADSMITH_CUDA "Build the CUDA device, if there is a toolkit" ON)
 option(GRADSMITH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSMITH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GRADSMITH_FUZZ "Build the libFuzzer targets (Clang only)" OFF)
@@ -14,6 +15,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Cuda)
 include(Targets)
 include(Dependencies)
 

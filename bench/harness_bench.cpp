@@ -1,11 +1,10 @@
 // `gradsmith fuzz` against LibTorch alone, on the same programs and the same single core.
-#include <CLI/CLI.hpp>
-#include <fmt/format.h>
-#include <nlohmann/json.hpp>
 #include <sched.h>
 
 #include <chrono>
+#include <system_error>
 
+#include "gradsmith/bench/driver.h"
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/run/campaign.h"
 #include "gradsmith/subjects/registry.h"
@@ -14,12 +13,7 @@ namespace {
 
 using namespace gradsmith::harness;
 
-template <class Action>
-double seconds_of(Action action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return Seconds(std::chrono::steady_clock::now() - start).count();
-}
+using gradsmith::bench::seconds_of;
 
 // Workers inherit this.
 void stay_on_one_core() {
@@ -35,6 +29,7 @@ nlohmann::ordered_json measure() {
   // The two sides alternate, so that a drifting clock speed hits both.
   constexpr uint64_t kRounds = 4;
   constexpr int kProgramsPerRound = 2000;
+  stay_on_one_core();
   const Subject subject = gradsmith::subjects::impl_subject();
   double harness_seconds = 0;
   double libtorch_seconds = 0;
@@ -61,26 +56,6 @@ nlohmann::ordered_json measure() {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  CLI::App app("The speed of the harness", "scripts/bench harness");
-  bool as_json = false;
-  app.add_flag("--json", as_json, "Print one JSON object");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  stay_on_one_core();
-  const nlohmann::ordered_json figures = measure();
-  if (as_json) {
-    fmt::print("{}\n", figures.dump(2));
-  } else {
-    for (const auto& [name, value] : figures.items()) {
-      fmt::print("{:24}{:g}\n", name, value.get<double>());
-    }
-  }
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 3;
+int main(int argc, char** argv) {
+  return gradsmith::bench::run(argc, argv, "The speed of the harness", measure);
 }

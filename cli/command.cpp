@@ -23,6 +23,7 @@ enum Exit : uint8_t { kClean, kFindings, kBadInput, kHarnessFailed };
 
 struct Arguments {
   std::string subject;
+  std::string device = "cpu";
   bool json = false;
   double timeout = 20;
   double time = 10;
@@ -55,6 +56,10 @@ void define(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name, const char* summary) {
     CLI::App* sub = app.add_subcommand(name, summary);
     sub->add_option("--subject", arguments.subject, "What to test; see `gradsmith subjects`")
+        ->capture_default_str();
+    sub->add_option("--device", arguments.device,
+                    "Where the subject runs; the oracle stays on the CPU")
+        ->check(CLI::IsMember({"cpu", "cuda"}))
         ->capture_default_str();
     sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
     sub->add_option("--timeout", arguments.timeout,
@@ -97,6 +102,21 @@ void list(std::span<const Subject> subjects, bool as_json) {
     if (!as_json) fmt::print("{:34}{}\n", subject.name, subject.summary);
   }
   if (as_json) fmt::print("{}\n", json.dump(2));
+}
+
+Subject choose(std::span<const Subject> subjects, const Arguments& arguments) {
+  const auto named = std::ranges::find(subjects, arguments.subject, &Subject::name);
+  if (named == subjects.end()) {
+    throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them",
+                                 arguments.subject));
+  }
+  if (arguments.device == "cpu") return *named;
+  if (!named->on_cuda) throw InputError(fmt::format("{} runs on the CPU only", named->name));
+  Subject subject = named->on_cuda();
+  // Finds out once whether there is a GPU. In a worker, as CUDA does not survive a fork.
+  harness::Worker(subject, harness::Seconds(arguments.timeout) + std::chrono::minutes(1))
+      .judge(harness::parse("x = tensor([1])"));
+  return subject;
 }
 
 // A bad input is shown at once, and the run goes on.
@@ -173,15 +193,11 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
   }
   Report report{arguments.subject};
   noting_errors(report.errors, [&] {
-    const auto subject = std::ranges::find(subjects, arguments.subject, &Subject::name);
-    if (subject == subjects.end()) {
-      throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them",
-                                   arguments.subject));
-    }
-    report = command == "fuzz" ? fuzz(*subject, arguments)
-                               : replay(*subject, arguments, command == "reduce");
+    const Subject subject = choose(subjects, arguments);
+    report = command == "fuzz" ? fuzz(subject, arguments)
+                               : replay(subject, arguments, command == "reduce");
     const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
-    if (subject->layer && !layer_ran && report.tally.count(harness::Verdict::Pass) > 0) {
+    if (subject.layer && !layer_ran && report.tally.count(harness::Verdict::Pass) > 0) {
       fmt::print(stderr, "warning: no program declares subject(), so that layer was not tested\n");
     }
     const int64_t judged = report.tally.count(harness::Verdict::Pass) + std::ssize(report.findings);
@@ -190,6 +206,7 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
     }
   });
 
+  report.device = arguments.device;
   if (arguments.json) {
     fmt::print("{}", to_json(report));
   } else if (command == "reduce" && !report.findings.empty()) {

@@ -2,7 +2,7 @@ add_library(gradsmith_options INTERFACE)
 target_compile_features(gradsmith_options INTERFACE cxx_std_20)
 # Contraction would make results depend on the compiler and the processor.
 target_compile_options(gradsmith_options INTERFACE
-  -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wno-missing-field-initializers>")
 if(GRADSMITH_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_options(gradsmith_options INTERFACE ${sanitizers})

@@ -35,7 +35,7 @@ void check_amax(std::span<const float> values) {
 template <class Float8>
 void check_casts(const char* name, Fp8Format format, std::span<const float> values, float scale) {
   std::vector<uint8_t> codes(values.size());
-  cpu().quantize(values.data(), &scale, format, codes.data(), std::ssize(values));
+  cpu().quantize(values.data(), &scale, format, codes.data(), std::ssize(values), nullptr);
   const float largest = std::numeric_limits<Float8>::max();
   for (size_t i = 0; i < values.size(); ++i) {
     const Float8 expected(std::clamp(values[i] * scale, -largest, largest));

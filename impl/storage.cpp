@@ -19,6 +19,7 @@ ScopedTracking::~ScopedTracking() { active_tracker = std::move(outer_); }
 
 Storage::Storage(kernels::Device& device, size_t bytes)
     : device_(device),
+      bytes_(bytes),
       data_(device.allocate(bytes)),
       inference_(inference_enabled()),
       tracker_(active_tracker) {

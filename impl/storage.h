@@ -54,6 +54,7 @@ class Storage {
 
   kernels::Device& device() const { return device_; }
   std::byte* data() const;
+  size_t bytes() const { return bytes_; }
   uint64_t version() const { return version_; }
   void bump_version() { ++version_; }
   bool is_inference() const { return inference_; }
@@ -68,6 +69,7 @@ class Storage {
   void free_block();
 
   kernels::Device& device_;
+  size_t bytes_;
   void* data_;
   uint64_t version_ = 0;
   bool inference_;

@@ -44,7 +44,9 @@ Tensor Tensor::from_values(std::span<const float> values, Shape shape, kernels::
 
 std::vector<float> Tensor::to_values() const {
   std::vector<float> values(numel());
-  device().download(values.data(), raw::dense_f32(*this).raw_data(), values.size() * sizeof(float));
+  const Tensor dense = raw::dense_f32(*this);
+  const kernels::Transfer transfer{values.data(), dense.raw_data(), values.size() * sizeof(float)};
+  device().download({&transfer, 1});
   return values;
 }
 

@@ -23,6 +23,12 @@ struct Fp8Matrix {
   const float* scale;
 };
 
+struct Transfer {
+  void* host;
+  const void* from;
+  size_t bytes;
+};
+
 struct GemmSize {
   int64_t m, n, k;
 };
@@ -39,7 +45,8 @@ class Device {
   virtual void* allocate(size_t bytes) = 0;
   virtual void release(void* data) noexcept = 0;
   virtual void upload(void* to, const void* host, size_t bytes) = 0;
-  virtual void download(void* host, const void* from, size_t bytes) = 0;
+  // The only call that waits for the device.
+  virtual void download(std::span<const Transfer> transfers) = 0;
 
   // Converts between F32 and BF16. Bytes are only copied to bytes.
   virtual void copy(Strided to, Strided from, std::span<const int64_t> shape) = 0;
@@ -55,12 +62,12 @@ class Device {
   // *amax = max(*amax, |x|), skipping NaN.
   virtual void fold_amax(const float* x, int64_t count, float* amax) = 0;
   virtual void current_scale(const float* amax, Fp8Format format, float* scale) = 0;
-  // Takes the scale from the history's largest entry, then turns [now, a, b, c] into
-  // [0, b, c, now]. Does nothing while `now` is zero.
+  // See roll_amax_history.
   virtual void roll_history(float* history, int64_t length, Fp8Format format, float* scale) = 0;
+  // Also folds the unscaled amax into `amax`, unless that is null.
   virtual void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes,
-                        int64_t count) = 0;
-  // [m, k] x [n, k]^T + bias[n] -> [m, n], summed in f32. The bias may be null.
+                        int64_t count, float* amax) = 0;
+  // [m, k] x [n, k]^T + bias[n] -> [m, n], summed in f32 or on tensor cores. The bias may be null.
   virtual void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
                         GemmSize size) = 0;
 };

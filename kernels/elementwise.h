@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <numbers>
 
+#include "gradsmith/kernels/portable.h"
+
 namespace gradsmith::kernels {
 
 enum class Unary : uint8_t { Abs, Sign, Sin, Cos, Exp, Sqrt, Relu, Gelu };
@@ -12,16 +14,16 @@ enum class Unary : uint8_t { Abs, Sign, Sin, Cos, Exp, Sqrt, Relu, Gelu };
 // The two gradient kernels take the cotangent first.
 enum class Binary : uint8_t { Add, Sub, Mul, Div, ReluGradient, GeluGradient };
 
-inline float normal_cdf(float x) {
+GRADSMITH_PORTABLE float normal_cdf(float x) {
   return 0.5F * (1 + std::erf(x * (std::numbers::sqrt2_v<float> / 2)));
 }
 
-inline float normal_density(float x) {
+GRADSMITH_PORTABLE float normal_density(float x) {
   constexpr float kPeak = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
   return kPeak * std::exp(-0.5F * x * x);
 }
 
-inline float evaluate(Unary op, float x) {
+GRADSMITH_PORTABLE float evaluate(Unary op, float x) {
   switch (op) {
     case Unary::Abs: return std::fabs(x);
     case Unary::Sign: return static_cast<float>(static_cast<int>(x > 0) - static_cast<int>(x < 0));
@@ -35,7 +37,7 @@ inline float evaluate(Unary op, float x) {
   return x;
 }
 
-inline float evaluate(Binary op, float a, float b) {
+GRADSMITH_PORTABLE float evaluate(Binary op, float a, float b) {
   switch (op) {
     case Binary::Add: return a + b;
     case Binary::Sub: return a - b;

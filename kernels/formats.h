@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "gradsmith/kernels/portable.h"
+
 namespace gradsmith::kernels {
 
 enum class DType : uint8_t { F32, BF16, Byte };
@@ -21,13 +23,15 @@ constexpr size_t element_size(DType dtype) {
   return 0;
 }
 
-inline uint16_t encode_bf16(float value) {
+GRADSMITH_PORTABLE uint16_t encode_bf16(float value) {
   if (std::isnan(value)) return 0x7FC0;
   const auto bits = std::bit_cast<uint32_t>(value);
   return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
-inline float decode_bf16(uint16_t code) { return std::bit_cast<float>(uint32_t{code} << 16); }
+GRADSMITH_PORTABLE float decode_bf16(uint16_t code) {
+  return std::bit_cast<float>(uint32_t{code} << 16);
+}
 
 enum class Fp8Format : uint8_t { E4M3, E5M2 };
 
@@ -45,7 +49,7 @@ constexpr Fp8Traits traits(Fp8Format format) {
 }
 
 // Rounds to nearest even and saturates: an infinity becomes the largest finite value.
-inline uint8_t encode_fp8(float value, Fp8Format format) {
+GRADSMITH_PORTABLE uint8_t encode_fp8(float value, Fp8Format format) {
   const Fp8Traits fp8 = traits(format);
   const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 24) & 0x80;
   if (std::isnan(value)) return static_cast<uint8_t>(sign | 0x7F);
@@ -62,7 +66,7 @@ inline uint8_t encode_fp8(float value, Fp8Format format) {
   return static_cast<uint8_t>(sign | (rounded - rebias));
 }
 
-inline float decode_fp8(uint8_t code, Fp8Format format) {
+GRADSMITH_PORTABLE float decode_fp8(uint8_t code, Fp8Format format) {
   const Fp8Traits fp8 = traits(format);
   const uint32_t body = code & 0x7FU;
   float magnitude = 0;
@@ -80,9 +84,30 @@ inline float decode_fp8(uint8_t code, Fp8Format format) {
 }
 
 // The factor that maps `amax` onto the format's largest value, or `fallback` if there is none.
-inline float scale_for_amax(float amax, Fp8Format format, float fallback) {
+GRADSMITH_PORTABLE float scale_for_amax(float amax, Fp8Format format, float fallback) {
   if (amax == 0 || !std::isfinite(amax)) return fallback;
   return std::min(traits(format).largest / amax, std::numeric_limits<float>::max());
+}
+
+// Takes the scale from the history's largest entry, then turns [now, a, b, c] into [0, b, c, now].
+// Does nothing while `now` is zero.
+GRADSMITH_PORTABLE void roll_amax_history(float* history, int64_t length, Fp8Format format,
+                                          float* scale) {
+  const float now = history[0];
+  if (now == 0) return;
+  float largest = now;
+  for (int64_t i = 1; i < length; ++i) {
+    largest = std::max(largest, history[i]);
+    history[i - 1] = history[i];
+  }
+  history[length - 1] = now;
+  history[0] = 0;
+  *scale = scale_for_amax(largest, format, *scale);
+}
+
+// In double: the product of two f32 scales can leave f32's range while a GEMM's result does not.
+GRADSMITH_PORTABLE double dequantizing_factor(float a_scale, float b_scale) {
+  return static_cast<double>(1 / a_scale) * static_cast<double>(1 / b_scale);
 }
 
 }  // namespace gradsmith::kernels

@@ -1,6 +1,7 @@
 // The LibTorch backend: plain eager ops, with reference layers in the subject's place.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -17,6 +18,10 @@ class Layer;
 // Makes what `subject()` declares, from its parameters.
 using LayerFactory = std::function<std::unique_ptr<Layer>(const std::vector<at::Tensor>&)>;
 
-harness::Backend libtorch(LayerFactory subject_layer = {});
+// How the subject sums FP8 products, which decides how far off they may be.
+enum class Accumulation : uint8_t { F32, TensorCores };
+
+harness::Backend libtorch(LayerFactory subject_layer = {},
+                          Accumulation accumulation = Accumulation::F32);
 
 }  // namespace gradsmith::oracles

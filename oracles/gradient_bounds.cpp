@@ -60,7 +60,10 @@ std::optional<Rounding> inner_rounding(Node& node, size_t output, const at::Tens
                     4 * gelu_error(dtype)};
   }
   if (auto* fp8 = dynamic_cast<ProductNode*>(&node); fp8 && output < fp8->latest.size()) {
-    return product_rounding(fp8->latest[output].left, fp8->latest[output].right, dtype, result);
+    const auto& [left, right, on_tensor_cores] = fp8->latest[output];
+    Rounding rounding = product_rounding(left, right, dtype, result);
+    if (on_tensor_cores) rounding.relative += tensor_core_error(left.size(-1));
+    return rounding;
   }
   return std::nullopt;
 }

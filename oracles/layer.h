@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gradsmith/harness/trace/session.h"
+#include "gradsmith/oracles/backend.h"
 #include "gradsmith/oracles/rounding.h"
 
 namespace gradsmith::oracles {
@@ -16,6 +17,7 @@ using Tensors = std::vector<at::Tensor>;
 struct Call {
   int statement = 0;
   bool fp8 = true;
+  Accumulation accumulation = Accumulation::F32;
   harness::Witness* witness = nullptr;  // is shown each cast
 };
 

@@ -29,6 +29,7 @@ struct ProductNode : Node {
   struct Factors {
     at::Tensor left;
     at::Tensor right;
+    bool on_tensor_cores = false;
   };
   std::array<Factors, 2> latest;
 };

@@ -118,7 +118,8 @@ struct Fp8Backward final : ProductNode {
     {
       const at::NoGradGuard no_grad;
       const at::Tensor dy = scaling->cast(grad, CastRole::Gradient, gradient_scale, call);
-      latest = {{{dy, w}, {dy.t(), x}}};
+      const bool on_tensor_cores = call.accumulation == Accumulation::TensorCores;
+      latest = {{{dy, w, on_tensor_cores}, {dy.t(), x, on_tensor_cores}}};
       for (size_t i = 0; i < latest.size(); ++i) {
         if (!task_should_compute_output(i)) continue;
         result[i] = latest[i].left.mm(latest[i].right).to(at::kFloat);
@@ -172,6 +173,7 @@ class ReferenceLinear final : public Layer {
     Rounding rounding = product_rounding(latest_.left, latest_.right, dtype_, [&] {
       return added_bias_.defined() ? result_.to(at::kDouble).sub(added_bias_) : result_;
     });
+    if (latest_.on_tensor_cores) rounding.relative += tensor_core_error(weight_.size(1));
     if (bias_.defined()) rounding.magnitude.add_(bias_.abs());
     return rounding;
   }
@@ -194,7 +196,7 @@ class ReferenceLinear final : public Layer {
       const at::NoGradGuard no_grad;
       x = scaling.cast(rows, CastRole::Input, scaling.delayed_scale(CastRole::Input), call);
       w = scaling.cast(weight_, CastRole::Weight, scaling.delayed_scale(CastRole::Weight), call);
-      latest_ = {x, w.t()};
+      latest_ = {x, w.t(), call.accumulation == Accumulation::TensorCores};
       y = x.mm(latest_.right);
       if (bias_.defined()) {
         added_bias_ = bias_.to(at::kBFloat16);

@@ -24,6 +24,10 @@ double sum_error(int64_t terms, at::ScalarType dtype) {
   return static_cast<double>(std::min<int64_t>(terms, 256) + 2) * kF32Unit + narrowing(dtype);
 }
 
+double tensor_core_error(int64_t terms) {
+  return static_cast<double>(std::min<int64_t>(terms, 128) + 4) * 0x1p-13;
+}
+
 std::vector<float> Rounding::bound() const {
   if (!magnitude.defined()) return {};
   const at::NoGradGuard no_grad;

@@ -29,6 +29,10 @@ double sum_error(int64_t terms, at::ScalarType dtype);
 // GELU cancels inside 1 + erf, so its error scales with its input and not with its result.
 double gelu_error(at::ScalarType dtype);
 
+// FP8 tensor cores align the terms of a sum to the largest and keep 13 bits of each. Every 128
+// terms, cuBLASLt moves the sum to f32.
+double tensor_core_error(int64_t terms);
+
 at::Tensor magnitude_of(const at::Tensor& x);
 // Allows any order of summing in f32, which is loose for a long sum. Given the oracle's own
 // `result`, it allows that result's true error instead, and holds the subject to sums in blocks.

@@ -44,6 +44,13 @@ at::Tensor create(const Data& data) {
 
 at::Tensor dense_copy(const at::Tensor& x) { return x.clone(at::MemoryFormat::Contiguous); }
 
+// With the same history: a node of the oracle's own would change the order of a later pass.
+at::Tensor unrecorded_copy(const at::Tensor& x) {
+  at::Tensor copy = dense_copy(x.detach());
+  if (x.grad_fn()) autograd::impl::set_gradient_edge(copy, autograd::impl::gradient_edge(x));
+  return copy;
+}
+
 // Tensor::register_hook keeps adding to the old node's list after `detach_`, so hooks are
 // attached directly.
 class SlotHook final : public autograd::FunctionPreHook {
@@ -75,10 +82,12 @@ class Quiet final : public c10::WarningHandler {
 
 class TorchSession final : public harness::Session {
  public:
-  TorchSession(const harness::Program& program, harness::Witness* witness, LayerFactory factory)
+  TorchSession(const harness::Program& program, harness::Witness* witness, LayerFactory factory,
+               Accumulation accumulation)
       : program_(program),
         witness_(witness),
         factory_(std::move(factory)),
+        accumulation_(accumulation),
         tensors_(program.tensors.size()),
         layers_(program.layers.size()) {
     // oneDNN picks kernels, and their precision, by processor. Threads only cost at these sizes.
@@ -136,11 +145,11 @@ class TorchSession final : public harness::Session {
       const GradientBounds::Terms terms = bounds_.settle(slot);
       // Left alone, two leaves can adopt one buffer as their `.grad` and then add to it twice.
       const bool copied = leaf || arrived._is_zerotensor();
-      at::Tensor grad = copied ? dense_copy(arrived) : arrived;
+      at::Tensor grad = copied ? unrecorded_copy(arrived) : arrived;
       const auto* guided = witness_->observe(
           key, view_of(grad), [&] { return arrival_bounds_[key.id] = terms.total().bound(); });
       if (guided == nullptr) return grad;
-      if (!copied) grad = dense_copy(grad);
+      if (!copied) grad = unrecorded_copy(grad);
       view_of(grad).write(*guided);
       return grad;
     });
@@ -187,7 +196,8 @@ class TorchSession final : public harness::Session {
     std::optional<c10::InferenceMode> inference;
     if (s.options.mode == harness::Mode::Inference) inference.emplace();
     const at::AutoGradMode mode(s.options.mode == harness::Mode::Grad);
-    return layers_[s.layer.id]->forward(operands(s), {index, s.options.fp8, witness_});
+    return layers_[s.layer.id]->forward(operands(s),
+                                        {index, s.options.fp8, accumulation_, witness_});
   }
 
   Tensors pass(const Statement& s, const std::vector<Data>& data) {
@@ -303,6 +313,7 @@ class TorchSession final : public harness::Session {
   const harness::Program& program_;
   harness::Witness* witness_;
   LayerFactory factory_;
+  Accumulation accumulation_;
   Quiet quiet_;
   c10::WarningUtils::WarningHandlerGuard silence_{&quiet_};
   GradientBounds bounds_;
@@ -313,10 +324,10 @@ class TorchSession final : public harness::Session {
 
 }  // namespace
 
-harness::Backend libtorch(LayerFactory subject_layer) {
-  return [factory = std::move(subject_layer)](const harness::Program& program,
-                                              harness::Witness* witness) {
-    return std::make_unique<TorchSession>(program, witness, factory);
+harness::Backend libtorch(LayerFactory subject_layer, Accumulation accumulation) {
+  return [factory = std::move(subject_layer), accumulation](const harness::Program& program,
+                                                            harness::Witness* witness) {
+    return std::make_unique<TorchSession>(program, witness, factory, accumulation);
   };
 }
 

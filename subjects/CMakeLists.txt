@@ -5,6 +5,7 @@ gradsmith_library(subjects
   demo/graph_faults.cpp
   demo/memory_faults.cpp
   demo/references.cpp
+  host_mirror.cpp
   impl_backend.cpp
   registry.cpp)
 target_link_libraries(gradsmith_subjects

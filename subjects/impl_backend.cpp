@@ -1,13 +1,17 @@
 #include "gradsmith/subjects/impl_backend.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/program/text.h"
 #include "gradsmith/impl/autograd/engine.h"
 #include "gradsmith/impl/autograd/node.h"
 #include "gradsmith/impl/error.h"
 #include "gradsmith/impl/modes.h"
 #include "gradsmith/impl/ops/ops.h"
+#include "gradsmith/kernels/cuda.h"
+#include "gradsmith/subjects/host_mirror.h"
 
 namespace gradsmith::subjects {
 namespace {
@@ -51,34 +55,41 @@ static_assert(int(impl::Recipe::Delayed) == int(harness::Recipe::Delayed) &&
               int(impl::Role::Gradient) == int(harness::CastRole::Gradient) &&
               int(impl::DType::BF16) == int(harness::DType::BF16));
 
-View view_of(const Tensor& x) {
-  const bool emptied = x.storage().released();
-  return {emptied ? nullptr : x.raw_data(), same_case<harness::DType>(x.dtype()), x.shape(),
-          x.strides(), emptied};
+kernels::Device& device_at(Place place) {
+  try {
+    return place == Place::Cuda ? kernels::cuda() : kernels::cpu();
+  } catch (const kernels::DeviceUnavailable& error) {
+    throw harness::InputError(std::string("--device cuda: ") + error.what());
+  }
 }
 
-Tensor create(const Data& data) {
-  const Tensor flat =
-      Tensor::empty({std::ssize(data.storage)}, same_case<impl::DType>(data.dtype), kernels::cpu());
-  data.store(flat.raw_data());
-  return flat.alias(data.shape, data.strides, 0);
+void show(harness::Witness& witness, int call, impl::Role role, const impl::Fp8Tensor& x) {
+  HostMirror mirror;
+  mirror.fetch({x.codes, x.scale});
+  const auto* codes = static_cast<const uint8_t*>(mirror.view(x.codes).data);
+  witness.observe_cast(call, same_case<harness::CastRole>(role), mirror.view(x.scale).read()[0],
+                       {codes, codes + x.codes.numel()});
 }
 
 class ImplSession final : public harness::Session {
  public:
-  ImplSession(const harness::Program& program, harness::Witness* witness, ImplLayers factories)
+  ImplSession(const harness::Program& program, harness::Witness* witness, ImplLayers factories,
+              kernels::Device& device)
       : program_(program),
         witness_(witness),
         factories_(factories),
+        device_(device),
         tensors_(program.tensors.size()),
         layers_(program.layers.size()) {}
 
   void execute(int index, const std::vector<Data>& data) override {
     const Statement& s = program_.statements[index];
+    mirror_.forget();
     try {
       const Tensors results = run(s, index, data);
       if (results.size() != s.results.size()) throw std::length_error("wrong number of outputs");
       for (size_t i = 0; i < results.size(); ++i) tensors_[s.results[i].id] = results[i];
+      if (&device_ != &kernels::cpu() && witness_ != nullptr) prefetch(s);
     } catch (const impl::Error& error) {
       throw harness::Raised(error_class(error.code()), error.what());
     } catch (const std::exception& error) {
@@ -91,22 +102,17 @@ class ImplSession final : public harness::Session {
   bool has(int tensor) const override { return tensors_[tensor].defined(); }
   bool requires_grad(int tensor) const override { return tensors_[tensor].requires_grad(); }
   bool is_leaf(int tensor) const override { return tensors_[tensor].is_leaf(); }
-  View value(int tensor) const override { return view_of(tensors_[tensor]); }
+  View value(int tensor) const override { return mirror_.view(tensors_[tensor]); }
   void clear_grad(int tensor) override { tensors_[tensor].clear_grad(); }
 
   std::optional<View> grad(int tensor) const override {
     const Tensor& grad = tensors_[tensor].grad();
-    return grad.defined() ? std::optional(view_of(grad)) : std::nullopt;
+    return grad.defined() ? std::optional(mirror_.view(grad)) : std::nullopt;
   }
 
   std::vector<View> buffers(int layer) const override {
     std::vector<View> views;
-    const auto& linear = layers_[layer].linear;
-    if (!linear || linear->fp8_state()->recipe() != impl::Recipe::Delayed) return views;
-    for (const impl::Role role : impl::kRoles) {
-      views.push_back(view_of(linear->fp8_state()->scale(role)));
-      views.push_back(view_of(linear->fp8_state()->amax_history(role)));
-    }
+    for (const Tensor& buffer : buffers_of(layer)) views.push_back(mirror_.view(buffer));
     return views;
   }
 
@@ -121,7 +127,7 @@ class ImplSession final : public harness::Session {
 
   void watch(int tensor, harness::Key key) override {
     tensors_[tensor].register_hook([witness = witness_, key](const Tensor& grad) {
-      witness->observe(key, view_of(grad), {});
+      witness->observe(key, HostMirror().view(grad), {});
       return grad;
     });
   }
@@ -147,6 +153,46 @@ class ImplSession final : public harness::Session {
     std::unique_ptr<impl::Linear> linear;
     Forward subject;
   };
+
+  Tensor create(const Data& data) const {
+    const auto dtype = same_case<impl::DType>(data.dtype);
+    const Tensor flat = Tensor::empty({std::ssize(data.storage)}, dtype, device_);
+    std::vector<float> bytes(data.storage.size());
+    data.store(bytes.data());
+    device_.upload(flat.raw_data(), bytes.data(), flat.storage().bytes());
+    return flat.alias(data.shape, data.strides, 0);
+  }
+
+  // After these statements the recorder looks at the newest tensors and layers. One wait for all
+  // of them is far cheaper than one each.
+  void prefetch(const Statement& s) {
+    constexpr int kTensors = 64;
+    constexpr int kLayers = 16;
+    if (!s.results.empty()) newest_tensor_ = s.results.back().id;
+    if (s.is_declaration()) newest_layer_ = s.layer.id;
+    if (s.is_declaration())
+      newest_tensor_ += static_cast<int>(program_.layers[s.layer.id].parameters.size());
+    if (!s.may_write() && !s.is_declaration()) return;
+    Tensors wanted;
+    for (int id = newest_tensor_; id >= 0 && id > newest_tensor_ - kTensors; --id) {
+      if (has(id)) wanted.insert(wanted.end(), {tensors_[id], tensors_[id].grad()});
+    }
+    for (int id = newest_layer_; id >= 0 && id > newest_layer_ - kLayers; --id) {
+      std::ranges::move(buffers_of(id), std::back_inserter(wanted));
+    }
+    mirror_.fetch(wanted);
+  }
+
+  Tensors buffers_of(int layer) const {
+    Tensors buffers;
+    const auto& linear = layers_[layer].linear;
+    if (!linear || linear->fp8_state()->recipe() != impl::Recipe::Delayed) return buffers;
+    for (const impl::Role role : impl::kRoles) {
+      buffers.push_back(linear->fp8_state()->scale(role));
+      buffers.push_back(linear->fp8_state()->amax_history(role));
+    }
+    return buffers;
+  }
 
   Tensors gather(const std::vector<harness::Name>& names) const {
     Tensors tensors;
@@ -188,9 +234,7 @@ class ImplSession final : public harness::Session {
     if (witness_ != nullptr) {
       layer.linear->fp8_state()->set_observer(
           [witness = witness_, index](impl::Role role, const impl::Fp8Tensor& x) {
-            const auto* codes = x.codes.data<uint8_t>();
-            witness->observe_cast(index, same_case<harness::CastRole>(role), *x.scale.data<float>(),
-                                  {codes, codes + x.codes.numel()});
+            show(*witness, index, role, x);
           });
     }
     return {layer.linear->forward(operands(s)[0])};
@@ -208,7 +252,7 @@ class ImplSession final : public harness::Session {
       results = impl::grad(gather(s.operands), cotangents, gather(s.inputs), options);
     }
     for (int i = 0; witness_ != nullptr && i < std::ssize(cotangents); ++i) {
-      witness_->observe({harness::Aspect::Cotangent, i}, view_of(cotangents[i]), {});
+      witness_->observe({harness::Aspect::Cotangent, i}, HostMirror().view(cotangents[i]), {});
     }
     for (Tensor& result : results) {
       if (result.defined()) result = clone(result);
@@ -302,17 +346,21 @@ class ImplSession final : public harness::Session {
   const harness::Program& program_;
   harness::Witness* witness_;
   ImplLayers factories_;
+  kernels::Device& device_;
+  mutable HostMirror mirror_;
   std::shared_ptr<impl::MemoryTracker> tracker_ = std::make_shared<impl::MemoryTracker>();
   impl::ScopedTracking tracking_{tracker_};
   Tensors tensors_;
   std::vector<Layer> layers_;
+  int newest_tensor_ = -1;
+  int newest_layer_ = -1;
 };
 
 }  // namespace
 
-harness::Backend impl_backend(ImplLayers layers) {
-  return [layers](const harness::Program& program, harness::Witness* witness) {
-    return std::make_unique<ImplSession>(program, witness, layers);
+harness::Backend impl_backend(ImplLayers layers, Place place) {
+  return [layers, place](const harness::Program& program, harness::Witness* witness) {
+    return std::make_unique<ImplSession>(program, witness, layers, device_at(place));
   };
 }
 

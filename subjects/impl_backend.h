@@ -24,6 +24,8 @@ struct ImplLayers {
   Forward (*subject)(const impl::Tensors& parameters) = nullptr;
 };
 
-harness::Backend impl_backend(ImplLayers layers = {});
+enum class Place : uint8_t { Cpu, Cuda };
+
+harness::Backend impl_backend(ImplLayers layers = {}, Place place = Place::Cpu);
 
 }  // namespace gradsmith::subjects

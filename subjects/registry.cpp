@@ -7,7 +7,15 @@
 namespace gradsmith::subjects {
 
 harness::Subject impl_subject() {
-  return {"impl", "gradsmith's own FP8 library (the default)", impl_backend(), oracles::libtorch()};
+  harness::Subject subject{"impl", "gradsmith's own FP8 library (the default)", impl_backend(),
+                           oracles::libtorch()};
+  subject.on_cuda = [subject] {
+    harness::Subject moved = subject;
+    moved.backend = impl_backend({}, Place::Cuda);
+    moved.reference = oracles::libtorch({}, oracles::Accumulation::TensorCores);
+    return moved;
+  };
+  return subject;
 }
 
 std::vector<harness::Subject> built_in() {

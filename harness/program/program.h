@@ -86,6 +86,10 @@ struct Statement {
 
   bool is_declaration() const { return op == Op::Linear || op == Op::Subject; }
   bool is_pass() const { return op == Op::Backward || op == Op::Grad; }
+  bool may_write() const {
+    return is_pass() || op == Op::Call || op == Op::Write || op == Op::ReluInPlace ||
+           op == Op::Step;
+  }
   bool keeps_graph() const { return options.retain_graph || options.create_graph; }
 };
 

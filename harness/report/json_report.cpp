@@ -9,7 +9,7 @@ namespace gradsmith::harness {
 std::string to_json(const Report& report) {
   using Json = nlohmann::ordered_json;
   const Tally& tally = report.tally;
-  Json json{{"subject", report.subject}};
+  Json json{{"subject", report.subject}, {"device", report.device}};
   if (report.seed) json["seed"] = *report.seed;
   json["programs"] = tally.programs();
   json["statements"] = tally.statements;

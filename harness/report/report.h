@@ -27,6 +27,7 @@ struct Note {
 
 struct Report {
   std::string subject;
+  std::string device = "cpu";
   std::optional<uint64_t> seed;
   double seconds = 0;
   Tally tally;

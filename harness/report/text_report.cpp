@@ -64,9 +64,11 @@ std::string to_text(const Report& report) {
       text += fmt::format("    {}\n", to_text(note.program.statements[note.statement]));
   }
   const Tally& tally = report.tally;
-  text += fmt::format("{}: {}, {} in {:.1f} s{}\n", report.subject,
-                      counted(tally.programs(), "program"), counted(tally.statements, "statement"),
-                      report.seconds, report.seed ? fmt::format(" (seed {})", *report.seed) : "");
+  text +=
+      fmt::format("{}: {}, {} in {:.1f} s{}\n",
+                  report.device == "cpu" ? report.subject : report.subject + " on " + report.device,
+                  counted(tally.programs(), "program"), counted(tally.statements, "statement"),
+                  report.seconds, report.seed ? fmt::format(" (seed {})", *report.seed) : "");
   text += fmt::format("  {} pass, {} fail, {} unsupported, {} inconclusive\n",
                       tally.count(Verdict::Pass), tally.count(Verdict::Fail),
                       tally.count(Verdict::Unsupported), tally.count(Verdict::Inconclusive));

@@ -69,6 +69,8 @@ json reply_to(const std::string& text, const Subject& subject, Progress& progres
                {"tally", judgement.tally}};
     if (judgement.finding) reply["finding"] = *judgement.finding;
     return reply;
+  } catch (const InputError& error) {
+    return {{"bad_input", error.what()}};
   } catch (const std::exception& error) {
     return {{"failure", error.what()}};
   }
@@ -174,6 +176,7 @@ Judgement Worker::collect() {
   const std::optional<std::string> message = receive_message(socket_);
   if (!message) return broke_down(Kind::Crash, program);
   const json reply = json::from_cbor(*message);
+  if (reply.contains("bad_input")) throw InputError(reply["bad_input"].get<std::string>());
   if (reply.contains("failure")) {
     throw std::runtime_error(
         fmt::format("{}, on this program:\n{}", reply["failure"].get<std::string>(), program));

@@ -14,11 +14,6 @@ namespace {
 constexpr int kRecentTensors = 64;
 constexpr int kRecentLayers = 16;
 
-bool can_write(const Statement& s) {
-  return s.is_pass() || s.op == Op::Call || s.op == Op::Write || s.op == Op::ReluInPlace ||
-         s.op == Op::Step;
-}
-
 class Recorder final : public Witness {
  public:
   Recorder(const Program& program, const ProgramData& data, const Backend& backend,
@@ -215,10 +210,10 @@ class Recorder final : public Witness {
     }
 
     // A plain op's operands are not scanned: a write to them shows at the next call or pass.
-    if (can_write(s) || s.results.empty()) {
+    if (s.may_write() || s.results.empty()) {
       for (const int tensor : named) scan(tensor);
     }
-    if (!can_write(s) && !s.is_declaration()) return;
+    if (!s.may_write() && !s.is_declaration()) return;
     for (const int tensor : reached_) {
       scan(tensor);
       if (session_->has(tensor) && session_->grad(tensor)) with_grad_.push_back(tensor);

@@ -69,6 +69,8 @@ struct Subject {
   Backend reference;
   SubjectLayer layer;
   bool persistent_state = false;  // its layers keep bounded caches on purpose
+  // The same subject on a GPU, if it can run there. Opening its backend may throw InputError.
+  std::function<Subject()> on_cuda;
 };
 
 }  // namespace gradsmith::harness

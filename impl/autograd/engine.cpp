@@ -22,9 +22,19 @@ void add_to(Tensor& total, const Tensor& term) {
   total = total.defined() ? add(total, term) : term;
 }
 
+bool is_sole_owner(const Tensor& x) {
+  return x.internals().use_count() == 1 && x.internals()->storage.use_count() == 1 &&
+         !x.requires_grad() && x.is_dense() &&
+         x.storage().bytes() == static_cast<size_t>(x.numel()) * element_size(x.dtype());
+}
+
 // `.grad` owns its storage: it never aliases a cotangent or another tensor's gradient.
-void add_to_grad(detail::TensorData& tensor, const Tensor& term) {
-  tensor.grad = tensor.grad.defined() ? add(tensor.grad, term) : clone(term);
+void add_to_grad(detail::TensorData& tensor, const Tensor& term, bool is_last_use) {
+  if (tensor.grad.defined()) {
+    tensor.grad = add(tensor.grad, term);
+  } else {
+    tensor.grad = is_last_use && is_sole_owner(term) ? term : clone(term);
+  }
 }
 
 // One backward pass.
@@ -41,6 +51,10 @@ class GraphTask {
       require(roots_[i].node != nullptr, ErrorCode::NoGraph, "a root does not require grad");
       require(cotangents[i].defined() && cotangents[i].shape() == roots[i].shape(),
               ErrorCode::InvalidArgument, "a cotangent's shape is not its root's");
+    }
+    for (size_t i = 0; i < roots.size(); ++i) {
+      require(&cotangents[i].device() == &roots[i].device(), ErrorCode::InvalidArgument,
+              "a cotangent is not on its root's device");
     }
     pass_retains = options.retain_graph || options.create_graph;
   }
@@ -159,7 +173,7 @@ class GraphTask {
             grads[i].defined() && grads[i].shape() == slot.shape && grads[i].dtype() == slot.dtype,
             ErrorCode::InvalidArgument, "a hook must return a tensor like the one it was given");
       }
-      if (const auto retainer = slot.retainer.lock()) add_to_grad(*retainer, grads[i]);
+      if (const auto retainer = slot.retainer.lock()) add_to_grad(*retainer, grads[i], false);
     }
   }
 
@@ -174,7 +188,7 @@ class GraphTask {
 
     if (node.leaf.defined()) {
       if (grads[0].defined() && node.leaf.requires_grad()) {
-        add_to_grad(*node.leaf.internals(), grads[0]);
+        add_to_grad(*node.leaf.internals(), grads[0], true);
       }
       return;
     }

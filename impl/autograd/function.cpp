@@ -99,6 +99,13 @@ void BackwardContext::forbid_second_derivative(const Tensors& input_grads,
 }
 
 Tensors apply_function(std::unique_ptr<Function> function, const Tensors& inputs) {
+  const kernels::Device* device = nullptr;
+  for (const Tensor& input : inputs) {
+    if (!input.defined()) continue;
+    require(device == nullptr || device == &input.device(), ErrorCode::InvalidArgument,
+            "the tensors are on different devices");
+    device = &input.device();
+  }
   const std::shared_ptr<Node> node = node_for(inputs);
   ForwardContext context;
   context.node_ = node.get();

@@ -22,10 +22,11 @@ Tensor current_scale(const Tensor& x, Fp8Format format) {
   return scale;
 }
 
-Fp8Tensor quantize(const Tensor& x, const Tensor& scale, Fp8Format format) {
+Fp8Tensor quantize(const Tensor& x, const Tensor& scale, Fp8Format format, const Tensor& amax) {
   const Tensor codes = Tensor::empty(x.shape(), DType::Byte, x.device());
   x.device().quantize(raw::dense_f32(x).data<float>(), scale.data<float>(), format,
-                      codes.data<uint8_t>(), x.numel());
+                      codes.data<uint8_t>(), x.numel(),
+                      amax.defined() ? amax.data<float>() : nullptr);
   return {codes, scale, format};
 }
 

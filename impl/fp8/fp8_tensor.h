@@ -15,7 +15,8 @@ struct Fp8Tensor {
 
 // The scale that takes the tensor's largest magnitude to the format's.
 Tensor current_scale(const Tensor& x, Fp8Format format);
-Fp8Tensor quantize(const Tensor& x, const Tensor& scale, Fp8Format format);
+// Also folds the amax of `x` into the first element of `amax`, if that is defined.
+Fp8Tensor quantize(const Tensor& x, const Tensor& scale, Fp8Format format, const Tensor& amax = {});
 Fp8Tensor transposed(const Fp8Tensor& x);
 
 // a x b^T + bias, in f32. The bias may be undefined; it is rounded to bf16, as cuBLASLt needs it.

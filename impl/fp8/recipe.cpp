@@ -29,8 +29,7 @@ Fp8Tensor Fp8State::cast(Role role, const Tensor& x, const Tensor& fixed_scale) 
   const Fp8Format format = format_for(role);
   if (recipe_ != Recipe::Delayed) return quantize(values, current_scale(values, format), format);
   require(fixed_scale.defined(), ErrorCode::InvalidArgument, "delayed scaling needs a fixed scale");
-  x.device().fold_amax(values.data<float>(), x.numel(), amax_history(role).data<float>());
-  return quantize(values, fixed_scale, format);
+  return quantize(values, fixed_scale, format, amax_history(role));
 }
 
 void Fp8State::roll() {

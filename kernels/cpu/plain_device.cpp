@@ -69,7 +69,9 @@ class PlainDevice final : public Device {
     if (bytes != 0) std::memcpy(to, host, bytes);
   }
 
-  void download(void* host, const void* from, size_t bytes) override { upload(host, from, bytes); }
+  void download(std::span<const Transfer> transfers) override {
+    for (const auto& [host, from, bytes] : transfers) upload(host, from, bytes);
+  }
 
   void copy(Strided to, Strided from, Sizes shape) override {
     if (std::ranges::find(shape, 0) != shape.end()) return;
@@ -131,14 +133,12 @@ class PlainDevice final : public Device {
   }
 
   void roll_history(float* history, int64_t length, Fp8Format format, float* scale) override {
-    if (history[0] == 0) return;
-    *scale = scale_for_amax(*std::max_element(history, history + length), format, *scale);
-    std::rotate(history, history + 1, history + length);
-    history[0] = 0;
+    roll_amax_history(history, length, format, scale);
   }
 
-  void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes,
-                int64_t count) override {
+  void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes, int64_t count,
+                float* amax) override {
+    if (amax != nullptr) fold_amax(x, count, amax);
     const float factor = *scale;
     for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(x[i] * factor, format);
   }
@@ -156,8 +156,7 @@ class PlainDevice final : public Device {
     }
     multiply(left.data(), right.data(), out, size);
 
-    // In double: the product of two f32 scales can leave f32's range while the result does not.
-    const double factor = static_cast<double>(1 / *a.scale) * static_cast<double>(1 / *b.scale);
+    const double factor = dequantizing_factor(*a.scale, *b.scale);
     for (int64_t i = 0; i < size.m; ++i) {
       for (int64_t j = 0; j < size.n; ++j) {
         const float bias = bf16_bias != nullptr ? decode_bf16(bf16_bias[j]) : 0;

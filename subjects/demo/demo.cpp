@@ -4,13 +4,14 @@
 
 namespace gradsmith::subjects::demo {
 
-harness::Subject Demo::subject(bool is_repaired) const {
+harness::Subject Demo::subject(bool is_repaired, Place place) const {
   return {"demo:" + name + (is_repaired ? ":fixed" : ""),
           is_repaired ? "the same layer, repaired" : summary,
-          impl_backend(is_repaired ? repaired : faulty),
-          reference_for(composite),
+          impl_backend(is_repaired ? repaired : faulty, place),
+          reference_for(composite, place),
           signature_of(composite),
-          persistent_state};
+          persistent_state,
+          [demo = *this, is_repaired] { return demo.subject(is_repaired, Place::Cuda); }};
 }
 
 std::vector<Demo> all() {

@@ -28,7 +28,7 @@ struct Demo {
   Composite composite = Composite::None;
   bool persistent_state = false;
 
-  harness::Subject subject(bool is_repaired) const;
+  harness::Subject subject(bool is_repaired, Place place = Place::Cpu) const;
 };
 
 std::vector<Demo> all();
@@ -39,7 +39,7 @@ std::vector<Demo> forward_faults();
 std::vector<Demo> graph_faults();
 std::vector<Demo> memory_faults();
 harness::SubjectLayer signature_of(Composite composite);
-harness::Backend reference_for(Composite composite);
+harness::Backend reference_for(Composite composite, Place place);
 
 // A Linear whose FP8 step is `Product`.
 template <class Product>

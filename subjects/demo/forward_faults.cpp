@@ -74,7 +74,7 @@ class ZeroAmax final : public Fp8Product {
     float amax = 0;
     for (const float value : x.to_values()) amax = std::fmax(amax, std::fabs(value));
     const float scale = kRepaired ? kernels::scale_for_amax(amax, Fp8Format::E4M3, 1) : 448 / amax;
-    return quantize(x, Tensor::full({}, scale), Fp8Format::E4M3);
+    return quantize(x, Tensor::full({}, scale, x.device()), Fp8Format::E4M3);
   }
 };
 

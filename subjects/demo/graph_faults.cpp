@@ -1,4 +1,5 @@
 // Composite layers whose graph has the wrong shape.
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -102,9 +103,10 @@ class Boundary final : public Function {
     return outputs;
   }
   Tensors backward(const BackwardContext& /*context*/, const Tensors& grads) const override {
+    const Tensor& used = *std::ranges::find_if(grads, &Tensor::defined);
     Tensors result = grads;
     for (size_t i = 0; i < result.size(); ++i) {
-      if (!result[i].defined()) result[i] = Tensor::full(shapes_[i], 0);
+      if (!result[i].defined()) result[i] = raw::zeros(shapes_[i], used);
     }
     return result;
   }

@@ -23,7 +23,8 @@ class Branches final : public oracles::Layer {
     Tensors outputs;
     for (size_t i = 0; i < branches_.size(); ++i) {
       const at::Tensor x = detaches_ ? inputs[i].detach() : inputs[i];
-      outputs.push_back(branches_[i]->forward({x}, {call.statement, call.fp8})[0]);
+      outputs.push_back(
+          branches_[i]->forward({x}, {call.statement, call.fp8, call.accumulation})[0]);
     }
     return outputs;
   }
@@ -55,10 +56,12 @@ harness::SubjectLayer signature_of(Composite composite) {
   return std::nullopt;
 }
 
-harness::Backend reference_for(Composite composite) {
-  return oracles::libtorch([composite](const Tensors& weights) {
-    return std::make_unique<Branches>(weights, composite == Composite::Probe);
-  });
+harness::Backend reference_for(Composite composite, Place place) {
+  return oracles::libtorch(
+      [composite](const Tensors& weights) {
+        return std::make_unique<Branches>(weights, composite == Composite::Probe);
+      },
+      place == Place::Cuda ? oracles::Accumulation::TensorCores : oracles::Accumulation::F32);
 }
 
 }  // namespace gradsmith::subjects::demo

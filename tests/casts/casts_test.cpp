@@ -38,7 +38,7 @@ class Casts : public testing::TestWithParam<Format> {
  protected:
   static Codes quantize(const Floats& x, float scale = 1) {
     Codes codes(x.size());
-    cpu().quantize(x.data(), &scale, GetParam().ours, codes.data(), std::ssize(x));
+    cpu().quantize(x.data(), &scale, GetParam().ours, codes.data(), std::ssize(x), nullptr);
     return codes;
   }
 

@@ -145,6 +145,13 @@ TEST_F(Command, BadUsageExitsWithTwo) {
   }
 }
 
+TEST_F(Command, WithoutAGpuCudaIsRefusedWithTheReason) {
+  EXPECT_EQ(run("fuzz --runs 1 --device cuda", "CUDA_VISIBLE_DEVICES=-1 "), 2);
+  EXPECT_TRUE(err_.starts_with("--device cuda: no usable GPU: ") ||
+              err_ == "--device cuda: this build was made without the CUDA toolkit\n")
+      << err_;
+}
+
 TEST_F(Command, SubjectsAreListed) {
   EXPECT_EQ(run("subjects"), 0);
   EXPECT_TRUE(out_.starts_with("impl "));

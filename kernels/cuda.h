@@ -1,0 +1,28 @@
+// The CUDA device.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+
+#include "gradsmith/kernels/device.h"
+
+namespace gradsmith::kernels {
+
+// There is no usable GPU, or this build has no CUDA code. The message says which.
+struct DeviceUnavailable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// GPU 0, on one stream, for one thread at a time. Throws DeviceUnavailable. A process that has
+// called this cannot use CUDA in a forked child.
+Device& cuda();
+
+// Internal, for tests: what the device has done so far.
+struct CudaCounters {
+  int64_t host_waits = 0;
+  int64_t cublas_gemms = 0;
+  int64_t fallback_gemms = 0;
+};
+CudaCounters& cuda_counters();
+
+}  // namespace gradsmith::kernels

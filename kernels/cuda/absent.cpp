@@ -1,0 +1,8 @@
+// Stands in for the CUDA device in a build without the toolkit.
+#include "gradsmith/kernels/cuda.h"
+
+namespace gradsmith::kernels {
+
+Device& cuda() { throw DeviceUnavailable("this build was made without the CUDA toolkit"); }
+
+}  // namespace gradsmith::kernels

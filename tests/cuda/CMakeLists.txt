@@ -1,0 +1,7 @@
+gradsmith_test(cuda_tests
+  SOURCES device_test.cpp plans_test.cpp
+  LIBRARIES gradsmith_subjects)
+if(GRADSMITH_HAS_CUDA)
+  target_sources(cuda_tests PRIVATE descriptors_test.cpp)
+  target_link_libraries(cuda_tests PRIVATE CUDA::cublasLt)
+endif()
