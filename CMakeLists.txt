@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(gradsmith VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADSMITH_HARNESS "Build the harness and the command, which need LibTorch" ON)
-option(GRADSMITH_CUDA "Build the CUDA device, if there is a toolkit" ON)
+set(GRADSMITH_CUDA ON CACHE STRING "Build the CUDA device: ON (if possible), OFF or REQUIRED")
 option(GRADSMITH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSMITH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GRADSMITH_FUZZ "Build the libFuzzer targets (Clang only)" OFF)

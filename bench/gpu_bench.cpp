@@ -53,6 +53,9 @@ Times race(const Action& ours, const Action& peer) {
            }) /
            kRepeats;
   };
+  ours();
+  if (kernels::cuda_counters().fallback_gemms > 0)
+    throw std::runtime_error("cuBLASLt took no FP8 GEMM");
   std::vector<double> our_times;
   std::vector<double> peer_times;
   for (int round = 0; round < kRounds; ++round) {

@@ -24,5 +24,6 @@ struct CudaCounters {
   int64_t fallback_gemms = 0;
 };
 CudaCounters& cuda_counters();
+bool cuda_has_fp8();
 
 }  // namespace gradsmith::kernels

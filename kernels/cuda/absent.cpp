@@ -4,5 +4,6 @@
 namespace gradsmith::kernels {
 
 Device& cuda() { throw DeviceUnavailable("this build was made without the CUDA toolkit"); }
+bool cuda_has_fp8() { return false; }
 
 }  // namespace gradsmith::kernels

@@ -40,8 +40,7 @@ int compute_capability() {
 class CudaDevice final : public Device {
  public:
   CudaDevice() {
-    constexpr int kFirstWithFp8 = 89;
-    const bool has_fp8 = compute_capability() >= kFirstWithFp8;
+    const bool has_fp8 = cuda_has_fp8();
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
@@ -221,6 +220,8 @@ class CudaDevice final : public Device {
 };
 
 }  // namespace
+
+bool cuda_has_fp8() { return compute_capability() >= 89; }
 
 Device& cuda() {
   // Never destroyed: static tensors may outlive it, and it may outlive the CUDA runtime.

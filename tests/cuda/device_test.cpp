@@ -141,7 +141,8 @@ TEST_F(Gpu, ProductsOfSmallIntegersAreExact) {
         },
         mnk);
   }
-  EXPECT_GT(cuda_counters().fallback_gemms, 0);
+  // Four sizes that are not empty, three pairs of formats and three scales.
+  EXPECT_EQ(cuda_counters().cublas_gemms, kernels::cuda_has_fp8() ? 4 * 3 * 3 : 0);
 }
 
 TEST_F(Gpu, ATrainingStepNeverWaitsForTheHost) {
@@ -155,7 +156,7 @@ TEST_F(Gpu, ATrainingStepNeverWaitsForTheHost) {
       backward({sum(layer.forward(x))}, {Tensor::full({}, 1, cuda())});
     }
     EXPECT_EQ(cuda_counters().host_waits, 0);
-    EXPECT_EQ(cuda_counters().cublas_gemms + cuda_counters().fallback_gemms, 2);
+    EXPECT_EQ(cuda_counters().cublas_gemms, kernels::cuda_has_fp8() ? 2 : 0);
     EXPECT_EQ(layer.weight().grad().to_values().size(), 32U * 64);
     EXPECT_EQ(cuda_counters().host_waits, 1);
   }
