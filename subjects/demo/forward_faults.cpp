@@ -90,7 +90,7 @@ class StaleWeightCache final : public Linear {
 
   class Product final : public Fp8Product {
    public:
-    Product(std::shared_ptr<Fp8State> state, std::shared_ptr<Cache> cache)
+    Product(std::shared_ptr<Fp8State> state, std::weak_ptr<Cache> cache)
         : Fp8Product(std::move(state)), cache_(std::move(cache)) {}
 
    private:

@@ -22,7 +22,7 @@ List draw_choices() {
 
 // With a fixed seed, whatever the environment says. Returns the failure, or nothing.
 template <class Property>
-std::string counterexample(int cases, Property property) {
+std::string counterexample(int cases, const Property& property) {
   rc::detail::TestParams parameters;
   parameters.seed = 1;
   parameters.maxSuccess = cases;
