@@ -36,6 +36,13 @@ Model::Saved Model::save(int storage) const {
   return {storage, storages_[storage].version, storages_[storage].detaches};
 }
 
+Model::Saved Model::save_tensor(int tensor) const {
+  Saved saved = save(vars_[tensor].storage);
+  saved.tensor = tensor;
+  saved.had_edge = has_edge(tensor);
+  return saved;
+}
+
 int Model::edge(int tensor) {
   Var& var = vars_[tensor];
   if (var.node >= 0 || !var.trainable) return var.node;
@@ -71,8 +78,8 @@ std::vector<int> Model::saved_operands(const Statement& s) const {
   const Saves saves = info(s.op).saves;
   std::vector<int> saved;
   for (size_t i = 0; i < s.operands.size(); ++i) {
-    const bool needed = saves == Saves::Input ||
-                        (saves == Saves::OtherOperand && requires_grad(s.operands[1 - i].id));
+    const bool needed =
+        saves == Saves::Input || (saves == Saves::OtherOperand && has_edge(s.operands[1 - i].id));
     if (needed) saved.push_back(copies_operand(program_, s, i) ? -1 : s.operands[i].id);
   }
   return saved;
@@ -167,9 +174,9 @@ void Model::apply_plain(const Statement& s) {
   }
   if (records) {
     for (const int tensor : saved_operands(s)) {
-      node.saved.push_back(save(tensor >= 0 ? vars_[tensor].storage : add_storage({})));
+      node.saved.push_back(tensor >= 0 ? save_tensor(tensor) : save(add_storage({})));
       const bool as_row = s.op == Op::Matmul && rank(0) < rank(1) && tensor == first;
-      if (tensor >= 0 && !is_leaf(tensor) && !as_row) node.saved.back().non_leaf = tensor;
+      node.saved.back().must_keep_history = tensor >= 0 && !is_leaf(tensor) && !as_row;
     }
     if (info(s.op).saves == Saves::Output) node.saved.push_back(save(result.storage));
     node.uncertain = result.uncertain;
@@ -195,8 +202,8 @@ void Model::apply_call(const Statement& s, int index) {
   const LayerInfo& layer = program_.layers[s.layer.id];
   std::vector<Saved> touched;
   touched.reserve(s.operands.size() + layer.parameters.size() + s.results.size());
-  for (const Name& operand : s.operands) touched.push_back(save(vars_[operand.id].storage));
-  for (const int parameter : layer.parameters) touched.push_back(save(vars_[parameter].storage));
+  for (const Name& operand : s.operands) touched.push_back(save_tensor(operand.id));
+  for (const int parameter : layer.parameters) touched.push_back(save_tensor(parameter));
   for (const Name& result : s.results) {
     const int storage = add_storage({.inference = s.options.mode == Mode::Inference});
     vars_[result.id] = {.alive = true, .storage = storage};

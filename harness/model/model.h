@@ -67,7 +67,9 @@ class Model {
     int storage;
     int version;
     int detaches;
-    int non_leaf = -1;  // the operand itself, which must keep its history
+    int tensor = -1;  // the operand, unless a copy or the result was saved
+    bool had_edge = false;
+    bool must_keep_history = false;
   };
   struct Var {
     bool alive = false;
@@ -113,7 +115,9 @@ class Model {
   int add_node(Node node);
   int add_storage(Storage storage);
   Saved save(int storage) const;
+  Saved save_tensor(int tensor) const;
   std::vector<int> saved_operands(const Statement& statement) const;
+  bool has_edge(int tensor) const { return !is_leaf(tensor) || vars_[tensor].trainable; }
   void predict_write(int tensor, Prediction& prediction) const;
   void predict_plain(const Statement& statement, Prediction& prediction) const;
   void apply_plain(const Statement& statement);
@@ -123,7 +127,7 @@ class Model {
   std::vector<int> reach(const std::vector<Name>& roots);
   void predict_pass(const Statement& statement, Prediction& prediction);
   std::vector<int> below_third_order(const std::vector<int>& reached) const;
-  void judge_node(const Node& node, Prediction& prediction) const;
+  void judge_node(const Statement& pass, const Node& node, Prediction& prediction) const;
   std::vector<int> apply_pass(const Statement& statement, bool succeeded);
 
   const Program& program_;

@@ -39,7 +39,7 @@ bool Model::is_pending(int call) const {
                              [&](int node) { return !nodes_[node].fully_consumed; });
 }
 
-void Model::judge_node(const Node& node, Prediction& prediction) const {
+void Model::judge_node(const Statement& pass, const Node& node, Prediction& prediction) const {
   // A layer may save more or less than its reference, so its node never refuses for certain.
   const bool certain = node.call < 0 && running_is_certain_;
   if (!node.saved.empty() && node.state != State::Live) {
@@ -48,8 +48,15 @@ void Model::judge_node(const Node& node, Prediction& prediction) const {
   for (const Saved& saved : node.saved) {
     const Storage& storage = storages_[saved.storage];
     if (storage.version != saved.version) object(prediction, certain && storage.version_is_certain);
-    if (saved.non_leaf >= 0 && is_leaf(saved.non_leaf)) object(prediction, certain);
     if (node.call >= 0 && storage.detaches != saved.detaches) object(prediction, false);
+    if (saved.tensor < 0) continue;
+    if (saved.must_keep_history && is_leaf(saved.tensor)) object(prediction, certain);
+    if (needs_rebase(saved.tensor) && !vars_[saved.tensor].can_rebase) object(prediction, false);
+    // Views of it then require grad without leading anywhere, and what LibTorch's second graph
+    // saves depends on which of its formulas the strides select.
+    if (pass.options.create_graph && !saved.had_edge && requires_grad(saved.tensor)) {
+      prediction.unsupported = "create_graph through a tensor that was unfrozen after its use";
+    }
   }
   if (node.call < 0) return;
   prediction.calls.push_back(node.call);
@@ -104,7 +111,7 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
     if (!runs) continue;
     node.wanted = true;
     running_.push_back(id);
-    judge_node(node, prediction);
+    judge_node(s, node, prediction);
   }
   if (prediction.order > 2) prediction.below_third_order = below_third_order(reached);
 }

@@ -79,7 +79,8 @@ Tensors unpack_saved(const std::shared_ptr<Node>& node) {
   tensors.reserve(node->saved.size());
   for (const SavedTensor& saved : node->saved) {
     // First, as in PyTorch: looking at a view's history re-attaches it to its base.
-    require(!saved.had_history || history(saved.tensor).node, ErrorCode::Modified,
+    const bool has_history = saved.tensor.defined() && history(saved.tensor).node;
+    require(has_history || !saved.had_history, ErrorCode::Modified,
             "a tensor saved for backward was detached in place since");
     require(!saved.tensor.defined() || saved.tensor.storage().version() == saved.version,
             ErrorCode::Modified, "a tensor saved for backward was written in place since");

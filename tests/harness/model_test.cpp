@@ -71,6 +71,7 @@ TEST(Model, Unsupported) {
   expect_all("unsupported", {
                                 "y = sin(x)\nv = transpose(y)\nrelu_(v)",
                                 "y = sin(x)\nv = transpose(y)\nrelu_(y)",
+                                "y = fc(c)\nrequires_grad(c, true)\nbackward(y, create_graph=true)",
                                 "e = tensor([2, 2], layout=expanded)\nv = slice(e, 0, 1)\nwrite(v)",
                             });
 }
