@@ -56,6 +56,11 @@ bool Generator::offer(Statement statement, uint32_t reckless) {
     return element_count(t.shape) > kLargestTensor;
   };
   if (std::ranges::any_of(checked.results, too_large)) return false;
+  // An adopted statement may name a result that was never made.
+  for (const auto* names : {&checked.statement.operands, &checked.statement.inputs}) {
+    if (!std::ranges::all_of(*names, [&](const Name& name) { return model_.is_alive(name.id); }))
+      return false;
+  }
   const Prediction prediction = model_.predict(checked.statement);
   if (!prediction.unsupported.empty()) return false;
   // A second derivative is in doubt only because the model does not follow its nodes.
