@@ -20,9 +20,10 @@ function(gradsmith_library name)
   target_link_libraries(gradsmith_${name} PUBLIC gradsmith_options)
 endfunction()
 
-# Lets libFuzzer see this target's branches. Only the code under test gets it.
+# Lets libFuzzer see this target's branches. Only the code under test gets it. Tracing comparisons
+# would slow every loop, and the mutator has no use for it.
 function(gradsmith_fuzz_coverage target)
   if(GRADSMITH_FUZZ)
-    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
   endif()
 endfunction()
