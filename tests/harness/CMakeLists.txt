@@ -12,9 +12,12 @@ gradsmith_test(command_tests
 target_compile_definitions(command_tests PRIVATE GRADSMITH_COMMAND="$<TARGET_FILE:gradsmith>")
 add_dependencies(command_tests gradsmith)
 
-# `replay` exits 0 only if the program was judged and passed.
-file(GLOB programs CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/corpus/*.grad")
-foreach(program IN LISTS programs)
-  cmake_path(GET program STEM name)
-  add_test(NAME corpus.${name} COMMAND gradsmith replay "${program}")
-endforeach()
+# CTest lists the corpus when it runs, so a new program needs no build.
+set(corpus_tests "${CMAKE_CURRENT_BINARY_DIR}/corpus_tests.cmake")
+file(GENERATE OUTPUT "${corpus_tests}" CONTENT "
+  file(GLOB programs [[${PROJECT_SOURCE_DIR}/corpus/*.grad]])
+  foreach(program IN LISTS programs)
+    cmake_path(GET program STEM name)
+    add_test(corpus.\${name} [[$<TARGET_FILE:gradsmith>]] replay \"\${program}\")
+  endforeach()")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${corpus_tests}")
