@@ -5,6 +5,7 @@ macro(gradsmith_dependency package repository tag)
   FetchContent_Declare(${package}
     GIT_REPOSITORY https://github.com/${repository}.git
     GIT_TAG ${tag}
+    GIT_SUBMODULES ""
     SYSTEM
     FIND_PACKAGE_ARGS ${ARGN} CONFIG)
   FetchContent_MakeAvailable(${package})
