@@ -166,18 +166,16 @@ class ImplSession final : public harness::Session {
   // After these statements the recorder looks at the newest tensors and layers. One wait for all
   // of them is far cheaper than one each.
   void prefetch(const Statement& s) {
-    constexpr int kTensors = 64;
-    constexpr int kLayers = 16;
     if (!s.results.empty()) newest_tensor_ = s.results.back().id;
     if (s.is_declaration()) newest_layer_ = s.layer.id;
     if (s.is_declaration())
       newest_tensor_ += static_cast<int>(program_.layers[s.layer.id].parameters.size());
     if (!s.may_write() && !s.is_declaration()) return;
     Tensors wanted;
-    for (int id = newest_tensor_; id >= 0 && id > newest_tensor_ - kTensors; --id) {
+    for (int id = newest_tensor_; id >= 0 && id > newest_tensor_ - harness::kRecentTensors; --id) {
       if (has(id)) wanted.insert(wanted.end(), {tensors_[id], tensors_[id].grad()});
     }
-    for (int id = newest_layer_; id >= 0 && id > newest_layer_ - kLayers; --id) {
+    for (int id = newest_layer_; id >= 0 && id > newest_layer_ - harness::kRecentLayers; --id) {
       std::ranges::move(buffers_of(id), std::back_inserter(wanted));
     }
     mirror_.fetch(wanted);

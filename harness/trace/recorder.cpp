@@ -9,11 +9,6 @@
 namespace gradsmith::harness {
 namespace {
 
-// Looking at everything after every statement would be quadratic. What these windows miss, the
-// last step finds.
-constexpr int kRecentTensors = 64;
-constexpr int kRecentLayers = 16;
-
 class Recorder final : public Witness {
  public:
   Recorder(const Program& program, const ProgramData& data, const Backend& backend,

@@ -14,6 +14,11 @@
 
 namespace gradsmith::harness {
 
+// After a statement that may write, the recorder looks at this many of the newest tensors and
+// layers. Looking at all would be quadratic; what it misses shows at the end of the program.
+inline constexpr int kRecentTensors = 64;
+inline constexpr int kRecentLayers = 16;
+
 // How far each element may be from another correct implementation's. Only called on a difference.
 using BoundFn = std::function<std::vector<float>()>;
 
