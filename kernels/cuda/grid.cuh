@@ -29,8 +29,7 @@ __global__ void for_each_kernel(int64_t count, Action action) {
 
 template <class Action>
 void for_each(cudaStream_t stream, int64_t count, Action action) {
-  const unsigned threads = count <= 32 ? 32 : kThreads;
-  for_each_kernel<<<blocks_for(count, threads, 1 << 14), threads, 0, stream>>>(count, action);
+  for_each_kernel<<<blocks_for(count, kThreads, 1 << 14), kThreads, 0, stream>>>(count, action);
   check_launch();
 }
 

@@ -8,7 +8,6 @@ namespace {
 
 constexpr int kSumThreads = 1024;
 constexpr int kTile = 16;
-constexpr int64_t kMostBlocks = 1 << 14;
 
 // x runs along `inner`, y along the terms. The order of the sum is fixed, so its bits are too.
 __global__ void __launch_bounds__(kSumThreads)
@@ -110,10 +109,12 @@ __global__ void gemm_kernel(Problem problem, int64_t batches) {
 }
 
 template <class Problem>
-void multiply(cudaStream_t stream, Problem problem, int64_t batches, int64_t most_blocks) {
+void multiply(cudaStream_t stream, Problem problem, int64_t batches) {
+  // Few blocks, so that a launch which finds nothing to do costs nothing.
+  constexpr int64_t kMostBlocks = 1024;
   const int64_t tiles =
       batches * blocks_for(problem.size.m, kTile) * blocks_for(problem.size.n, kTile);
-  gemm_kernel<<<blocks_for(tiles, 1, most_blocks), dim3(kTile, kTile), 0, stream>>>(problem,
+  gemm_kernel<<<blocks_for(tiles, 1, kMostBlocks), dim3(kTile, kTile), 0, stream>>>(problem,
                                                                                     batches);
   check_launch();
 }
@@ -154,14 +155,12 @@ void sum(cudaStream_t stream, const float* x, float* out, int64_t outer, int64_t
 
 void gemm(cudaStream_t stream, const float* a, const float* b, float* out, int64_t batch,
           GemmSize size) {
-  multiply(stream, F32Problem{a, b, out, size}, batch, kMostBlocks);
+  multiply(stream, F32Problem{a, b, out, size}, batch);
 }
 
 void fp8_gemm(cudaStream_t stream, Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
               GemmSize size, bool only_extremes) {
-  // Few blocks, for a launch that nearly always finds nothing to do.
-  multiply(stream, Fp8Problem{a, b, bf16_bias, out, size, only_extremes}, 1,
-           only_extremes ? 32 : kMostBlocks);
+  multiply(stream, Fp8Problem{a, b, bf16_bias, out, size, only_extremes}, 1);
 }
 
 }  // namespace gradsmith::kernels::gpu
