@@ -14,20 +14,21 @@ int64_t values_in(const TensorType& type) {
   return std::max<int64_t>(64, element_count(type.shape));
 }
 
-void check_shape(Shape shape) {
+void check_shape(const Shape& shape) {
   if (std::ssize(shape) > limits::kRank) {
     throw StatementError(
         fmt::format("{} dimensions are past the limit of {}", shape.size(), limits::kRank));
   }
-  const std::string text = to_text(shape);
-  for (int64_t& size : shape) {
-    if (size < 0) throw StatementError(fmt::format("the shape {} has a negative size", text));
+  Shape counted = shape;
+  for (int64_t& size : counted) {
+    if (size < 0)
+      throw StatementError(fmt::format("the shape {} has a negative size", to_text(shape)));
     // An empty tensor with a huge size would still make kernels loop, or its sums huge.
     size = std::max<int64_t>(size, 1);
   }
-  if (element_count(shape) > limits::kTensorElements) {
-    throw StatementError(fmt::format("a tensor of shape {} is past the limit of {} elements", text,
-                                     limits::kTensorElements));
+  if (element_count(counted) > limits::kTensorElements) {
+    throw StatementError(fmt::format("a tensor of shape {} is past the limit of {} elements",
+                                     to_text(shape), limits::kTensorElements));
   }
 }
 

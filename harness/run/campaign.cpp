@@ -88,9 +88,9 @@ void Campaign::fuzz(const FuzzPlan& plan) {
   };
   std::map<std::string, int> reductions;
   const auto keep = [&](const Program& program, const Finding& finding, const std::string& source) {
-    if (++reductions[signature(finding, program)] > kReductionsPerSignature) return;
-    if (finding.kind == Kind::Hang)
-      reductions[signature(finding, program)] = kReductionsPerSignature;
+    int& done = reductions[signature(finding, program)];
+    if (++done > kReductionsPerSignature) return;
+    if (finding.kind == Kind::Hang) done = kReductionsPerSignature;
     ReportedFinding found = reduced(program, finding, source);
     const auto known =
         std::ranges::find(report_.findings, found.signature, &ReportedFinding::signature);

@@ -51,8 +51,6 @@ class GraphTask {
       require(roots_[i].node != nullptr, ErrorCode::NoGraph, "a root does not require grad");
       require(cotangents[i].defined() && cotangents[i].shape() == roots[i].shape(),
               ErrorCode::InvalidArgument, "a cotangent's shape is not its root's");
-    }
-    for (size_t i = 0; i < roots.size(); ++i) {
       require(&cotangents[i].device() == &roots[i].device(), ErrorCode::InvalidArgument,
               "a cotangent is not on its root's device");
     }
