@@ -20,3 +20,8 @@ dependencies:
   - gtest=1.17
   - rapidcheck=2023.4.13
   - shellcheck=0.11
+  - tomlplusplus=3.3
+  - pybind11=3.0
+  - pytest=9.1
+  - ruff=0.16
+  - mypy=1.20

@@ -1,8 +1,13 @@
-gradsmith_library(cli command.cpp files.cpp progress.cpp)
-target_link_libraries(gradsmith_cli
-  PUBLIC gradsmith_harness
-  PRIVATE CLI11::CLI11 indicators::indicators fmt::fmt-header-only nlohmann_json::nlohmann_json)
+gradsmith_library(cli command.cpp progress.cpp)
+target_link_libraries(gradsmith_cli PUBLIC gradsmith_harness)
+gradsmith_use_headers(gradsmith_cli CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_compile_definitions(gradsmith_cli PRIVATE GRADSMITH_VERSION="${PROJECT_VERSION}")
+if(TARGET indicators::indicators)
+  gradsmith_use_headers(gradsmith_cli indicators::indicators)
+  target_compile_definitions(gradsmith_cli PRIVATE GRADSMITH_PROGRESS_BAR)
+endif()
 
-add_executable(gradsmith main.cpp)
-target_link_libraries(gradsmith PRIVATE gradsmith_cli gradsmith_subjects)
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(gradsmith main.cpp)
+  target_link_libraries(gradsmith PRIVATE gradsmith_cli gradsmith_subjects)
+endif()

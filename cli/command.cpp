@@ -7,10 +7,13 @@
 #include <algorithm>
 #include <csignal>
 
-#include "gradsmith/cli/files.h"
 #include "gradsmith/cli/progress.h"
 #include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/report/files.h"
+#include "gradsmith/harness/report/known_issues.h"
+#include "gradsmith/harness/repro/repro.h"
 #include "gradsmith/harness/run/campaign.h"
+#include "gradsmith/harness/run/worker.h"
 
 namespace gradsmith::cli {
 namespace {
@@ -18,6 +21,7 @@ namespace {
 using harness::InputError;
 using harness::Report;
 using harness::Subject;
+using Issues = std::vector<harness::KnownIssue>;
 
 enum Exit : uint8_t { kClean, kFindings, kBadInput, kHarnessFailed };
 
@@ -31,6 +35,8 @@ struct Arguments {
   int64_t seed = 0;
   int jobs = 1;
   std::optional<std::string> out;
+  std::optional<std::string> known_issues;
+  std::string language;
   std::vector<std::string> paths;
 };
 
@@ -55,10 +61,10 @@ void define(CLI::App& app, Arguments& arguments) {
   app.footer("Exit codes: 0 clean, 1 findings, 2 bad usage or input, 3 the harness failed.");
   const auto command = [&](const char* name, const char* summary) {
     CLI::App* sub = app.add_subcommand(name, summary);
-    sub->add_option("--subject", arguments.subject, "What to test; see `gradsmith subjects`")
+    sub->add_option("--subject", arguments.subject, "What to test: FILE.py:NAME, or one of `gradsmith subjects`")
         ->capture_default_str();
     sub->add_option("--device", arguments.device,
-                    "Where the subject runs; the oracle stays on the CPU")
+                    "Where the subject runs")
         ->check(CLI::IsMember({"cpu", "cuda"}))
         ->capture_default_str();
     sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
@@ -84,9 +90,15 @@ void define(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
   fuzz->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
 
-  command("replay", "Check .grad files, or the folders that hold them")
-      ->add_option("PATH", arguments.paths)
-      ->required();
+  CLI::App* replay = command("replay", "Check .grad files, or the folders that hold them");
+  replay->add_option("PATH", arguments.paths)->required();
+  for (CLI::App* sub : {fuzz, replay}) {
+    sub->add_option("--known-issues", arguments.known_issues, "TOML file of findings to silence");
+  }
+  CLI::App* repro = command("repro", "Print a file's finding as a program in plain PyTorch");
+  repro->add_option("FILE", arguments.paths)->expected(1)->required();
+  repro->add_option("--lang", arguments.language, "Must be the layer's own, which is the default")
+      ->check(CLI::IsMember({"python", "cpp"}));
   command("reduce", "Print the smallest program that still shows a file's finding")
       ->add_option("FILE", arguments.paths)
       ->expected(1)
@@ -104,12 +116,16 @@ void list(std::span<const Subject> subjects, bool as_json) {
   if (as_json) fmt::print("{}\n", json.dump(2));
 }
 
-Subject choose(std::span<const Subject> subjects, const Arguments& arguments) {
-  const auto named = std::ranges::find(subjects, arguments.subject, &Subject::name);
-  if (named == subjects.end()) {
-    throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them",
-                                 arguments.subject));
+Subject choose(std::span<const Subject> subjects, const Loader& loader, const Arguments& arguments) {
+  const auto listed = std::ranges::find(subjects, arguments.subject, &Subject::name);
+  std::optional<Subject> named;
+  if (listed != subjects.end()) named = *listed;
+  if (!named && loader) named = loader(arguments.subject);
+  if (!named) {
+    throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them{}", arguments.subject,
+                                 loader ? ", and FILE.py:NAME names one in Python" : ""));
   }
+  if (named->open) return named->open(harness::Seconds(arguments.timeout), arguments.device == "cuda");
   if (arguments.device == "cpu") return *named;
   if (!named->on_cuda) throw InputError(fmt::format("{} runs on the CPU only", named->name));
   Subject subject = named->on_cuda();
@@ -133,32 +149,32 @@ volatile std::sig_atomic_t interrupted = 0;
 
 // The first Ctrl-C ends the run with its report; a second one kills it.
 void catch_one_interrupt() {
+  interrupted = 0;
   std::signal(SIGINT, [](int) {
     interrupted = 1;
     std::signal(SIGINT, SIG_DFL);
   });
 }
 
-Report fuzz(const Subject& subject, const Arguments& arguments) {
-  if (arguments.out) prepare_folder(*arguments.out);
+Report fuzz(const Subject& subject, const Arguments& arguments, const Issues& issues) {
+  if (arguments.out) harness::prepare_folder(*arguments.out);
   catch_one_interrupt();
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout));
-  const auto save = [&] {
-    if (arguments.out) save_findings(campaign.report(), *arguments.out);
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout), [] { return interrupted != 0; });
+  const auto conclude = [&] {
+    Report report = campaign.report();
+    silence(report, issues);
+    if (arguments.out) noting_errors(report.errors, [&] { save_findings(report, *arguments.out); });
+    return report;
   };
   try {
     campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
-                   harness::Seconds(arguments.time), arguments.jobs, progress_bar(),
-                   [] { return interrupted != 0; }});
+                   harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
   } catch (const std::exception&) {
     // What was found before the harness broke down still stands.
-    for (const auto& found : campaign.report().findings) fmt::print(stderr, "{}\n", to_text(found));
-    save();
+    for (const auto& found : conclude().findings) fmt::print(stderr, "{}\n", to_text(found));
     throw;
   }
-  Report report = campaign.report();
-  noting_errors(report.errors, save);
-  return report;
+  return conclude();
 }
 
 Report replay(const Subject& subject, const Arguments& arguments, bool one_file) {
@@ -166,13 +182,14 @@ Report replay(const Subject& subject, const Arguments& arguments, bool one_file)
   std::vector<std::filesystem::path> files;
   for (const std::string& path : arguments.paths) {
     noting_errors(errors, [&] {
-      std::ranges::move(one_file ? std::vector<std::filesystem::path>{path} : programs_at(path),
+      std::ranges::move(one_file ? std::vector<std::filesystem::path>{path} : harness::programs_at(path),
                         std::back_inserter(files));
     });
   }
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout));
+  catch_one_interrupt();
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout), [] { return interrupted != 0; });
   const auto on_progress = progress_bar();
-  for (size_t i = 0; i < files.size(); ++i) {
+  for (size_t i = 0; i < files.size() && interrupted == 0; ++i) {
     noting_errors(errors, [&] {
       campaign.replay(harness::parse_file(files[i], subject.layer), files[i].string());
     });
@@ -183,27 +200,49 @@ Report replay(const Subject& subject, const Arguments& arguments, bool one_file)
   }
   Report report = campaign.report();
   report.errors = std::move(errors);
+  report.interrupted = interrupted != 0;
   return report;
 }
 
-int run(const std::string& command, const Arguments& arguments, std::span<const Subject> subjects) {
+void require_repro(const Subject& subject, const std::string& language) {
+  if (!subject.source) {
+    throw InputError(fmt::format("{} is no PyTorch layer, so its repro is the output of `reduce`", subject.name));
+  }
+  const std::string own = subject.source->language == harness::Language::Python ? "python" : "cpp";
+  if (!language.empty() && language != own) {
+    throw InputError(fmt::format("the repro of {} needs --lang {}, the layer's language", subject.name, own));
+  }
+}
+
+Report examine(const std::string& command, const Arguments& arguments, const Subject& subject, const Issues& issues) {
+  if (command == "repro") require_repro(subject, arguments.language);
+  if (command == "fuzz") return fuzz(subject, arguments, issues);
+  Report report = replay(subject, arguments, command != "replay");
+  silence(report, issues);
+  // A few programs are no test of whether an issue is gone.
+  report.warnings.clear();
+  if (command == "repro" && !report.findings.empty() && report.findings[0].repro.empty()) {
+    throw InputError("the finding needs the built-in linear, which plain PyTorch lacks");
+  }
+  return report;
+}
+
+int run(const std::string& command, const Arguments& arguments, std::span<const Subject> subjects,
+        const Loader& loader) {
   if (command == "subjects") {
     list(subjects, arguments.json);
     return kClean;
   }
   Report report{arguments.subject};
   noting_errors(report.errors, [&] {
-    const Subject subject = choose(subjects, arguments);
-    report = command == "fuzz" ? fuzz(subject, arguments)
-                               : replay(subject, arguments, command == "reduce");
+    const Issues issues = arguments.known_issues ? harness::read_known_issues(*arguments.known_issues) : Issues();
+    const Subject subject = choose(subjects, loader, arguments);
+    report = examine(command, arguments, subject, issues);
     const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
     if (subject.layer && !layer_ran && report.tally.count(harness::Verdict::Pass) > 0) {
       fmt::print(stderr, "warning: no program declares subject(), so that layer was not tested\n");
     }
-    const int64_t judged = report.tally.count(harness::Verdict::Pass) + std::ssize(report.findings);
-    if (judged == 0 && report.errors.empty()) {
-      throw InputError("no program could be judged, which is not a pass");
-    }
+    if (report.errors.empty()) require_substance(report, command == "fuzz" && subject.black_box());
   });
 
   report.device = arguments.device;
@@ -211,9 +250,11 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
     fmt::print("{}", to_json(report));
   } else if (command == "reduce" && !report.findings.empty()) {
     fmt::print("{}", to_grad_file(report.findings[0], report.subject));
+  } else if (command == "repro" && !report.findings.empty()) {
+    fmt::print("{}", report.findings[0].repro);
   } else if (report.tally.programs() > 0) {
-    // The stdout of `reduce` is a program or nothing.
-    fmt::print(command == "reduce" ? stderr : stdout, "{}", to_text(report));
+    // The stdout of `reduce` and `repro` is a program or nothing.
+    fmt::print(command == "reduce" || command == "repro" ? stderr : stdout, "{}", to_text(report));
   }
   if (!report.errors.empty()) return kBadInput;
   return report.findings.empty() ? kClean : kFindings;
@@ -221,7 +262,7 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
 
 }  // namespace
 
-int run_command(int argc, const char* const* argv, std::span<const Subject> subjects) {
+int run_command(int argc, const char* const* argv, std::span<const Subject> subjects, const Loader& loader) {
   CLI::App app("Differential testing and fuzzing of autograd layers against LibTorch", "gradsmith");
   Arguments arguments{subjects.front().name};
   try {
@@ -231,7 +272,7 @@ int run_command(int argc, const char* const* argv, std::span<const Subject> subj
       fmt::print(stderr, "{}", app.help());
       return kBadInput;
     }
-    const int status = run(app.get_subcommands()[0]->get_name(), arguments, subjects);
+    const int status = run(app.get_subcommands()[0]->get_name(), arguments, subjects, loader);
     if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the report");
     return status;
   } catch (const CLI::ParseError& error) {

@@ -1,5 +1,6 @@
 #include "gradsmith/cli/progress.h"
 
+#ifdef GRADSMITH_PROGRESS_BAR
 #include <fmt/format.h>
 #include <indicators/progress_bar.hpp>
 #include <unistd.h>
@@ -30,3 +31,6 @@ std::function<void(const harness::Report&, double)> progress_bar() {
 }
 
 }  // namespace gradsmith::cli
+#else
+std::function<void(const gradsmith::harness::Report&, double)> gradsmith::cli::progress_bar() { return {}; }
+#endif

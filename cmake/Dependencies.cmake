@@ -12,11 +12,17 @@ macro(gradsmith_dependency package repository tag)
 endmacro()
 
 if(GRADSMITH_HARNESS)
+  if(GRADSMITH_PYTHON)
+    set(Python_FIND_STRATEGY LOCATION)
+    find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+  endif()
   find_package(LibTorch 2.11 REQUIRED)
   gradsmith_dependency(fmt fmtlib/fmt 12.1.0 9)
   gradsmith_dependency(nlohmann_json nlohmann/json v3.12.0 3.11)
   gradsmith_dependency(CLI11 CLIUtils/CLI11 v2.5.0 2.1)
-  gradsmith_dependency(indicators p-ranav/indicators v2.3)
+  gradsmith_dependency(tomlplusplus marzer/tomlplusplus v3.4.0 3.3)
+  # Distributions lack it, and a progress bar is no reason for a user's build to need the network.
+  find_package(indicators CONFIG QUIET)
 endif()
 
 if(GRADSMITH_TESTS)

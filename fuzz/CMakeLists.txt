@@ -1,3 +1,9 @@
+gradsmith_library(fuzz driver.cpp)
+target_link_libraries(gradsmith_fuzz PUBLIC gradsmith_harness)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
 # Without libFuzzer the targets are still compiled, so that they are linted and cannot rot.
 function(gradsmith_fuzzer name)
   if(GRADSMITH_FUZZ)
@@ -9,6 +15,6 @@ function(gradsmith_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
 endfunction()
 
-gradsmith_fuzzer(programs gradsmith_subjects)
+gradsmith_fuzzer(programs gradsmith_fuzz gradsmith_subjects)
 gradsmith_fuzzer(parser gradsmith_harness)
 gradsmith_fuzzer(casts gradsmith_kernels LibTorch::cpu)

@@ -1,14 +1,19 @@
 gradsmith_library(harness
+  check/black_box_check.cpp
+  check/black_box_values.cpp
   check/check.cpp
   check/finding.cpp
+  check/judge.cpp
   check/memory_check.cpp
   check/step_check.cpp
   check/values.cpp
   generate/generator.cpp
   generate/mutator.cpp
   generate/style.cpp
+  model/black_box_rules.cpp
   model/model.cpp
   model/passes.cpp
+  program/black_box.cpp
   program/builder.cpp
   program/data.cpp
   program/fields.cpp
@@ -19,15 +24,23 @@ gradsmith_library(harness
   program/syntax.cpp
   program/view.cpp
   reduce/reducer.cpp
+  report/files.cpp
   report/json_report.cpp
+  report/known_issues.cpp
   report/text_report.cpp
+  repro/cpp_dialect.cpp
+  repro/history.cpp
+  repro/python_dialect.cpp
+  repro/repro.cpp
   run/campaign.cpp
+  run/child.cpp
+  run/triage.cpp
   run/worker.cpp
   trace/player.cpp
   trace/recorder.cpp
   trace/trace.cpp)
-# Header-only and private: a pip torch brings another fmt of its own.
-target_link_libraries(gradsmith_harness PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+gradsmith_use_headers(gradsmith_harness
+  fmt::fmt-header-only nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 if(GRADSMITH_FUZZ)
   # For the parser's fuzz target.
   set_source_files_properties(

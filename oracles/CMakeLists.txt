@@ -1,7 +1,14 @@
 gradsmith_library(oracles
+  black_box/allocations.cpp
+  black_box/graph.cpp
+  black_box/self_oracle.cpp
+  black_box/session.cpp
+  black_box/workshop.cpp
   errors.cpp
   gradient_bounds.cpp
   reference_linear.cpp
+  reference_session.cpp
   rounding.cpp
-  session.cpp)
+  tensors.cpp
+  torch_session.cpp)
 target_link_libraries(gradsmith_oracles PUBLIC gradsmith_harness LibTorch::cpu)

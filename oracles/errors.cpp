@@ -28,6 +28,9 @@ constexpr auto kPatterns = std::to_array<Pattern>({
     {"refers to a single memory location", ErrorClass::Overlap},
     {"Can't detach views in-place", ErrorClass::DetachView},
     {"nference tensor", ErrorClass::Inference},
+    {"marked with @once_differentiable", ErrorClass::SecondDerivative},
+    {"are out of bounds for storage of size 0", ErrorClass::Emptied},
+    {"but its data is not allocated", ErrorClass::Emptied},
     {kSecondDerivativeMessage, ErrorClass::SecondDerivative},
 });
 

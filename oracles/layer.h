@@ -9,10 +9,9 @@
 #include "gradsmith/harness/trace/session.h"
 #include "gradsmith/oracles/backend.h"
 #include "gradsmith/oracles/rounding.h"
+#include "gradsmith/oracles/tensors.h"
 
 namespace gradsmith::oracles {
-
-using Tensors = std::vector<at::Tensor>;
 
 struct Call {
   int statement = 0;

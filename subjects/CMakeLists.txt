@@ -1,3 +1,5 @@
+add_subdirectory(user)
+
 gradsmith_library(subjects
   demo/backward_faults.cpp
   demo/demo.cpp

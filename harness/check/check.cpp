@@ -37,7 +37,7 @@ class Checker {
     for (int index = 0; index < end && is_open(); ++index) check_statement(index);
     if (is_open()) fail_on(StepCheck{program_, end, {}, subject_, reference_}.run(tally()));
     // What a pass should have freed stands whatever came later, unless later calls can share it.
-    if (is_open() || (!judgement_.finding && !persistent_state)) {
+    if (is_open() || (judgement_.findings.empty() && !persistent_state)) {
       fail_on(check_retention(program_, model_, released_, subject_, persistent_state));
     }
     if (is_open()) fail_on(check_leaks(program_, subject_, persistent_state));
@@ -61,7 +61,7 @@ class Checker {
   void fail_on(std::optional<Finding> finding) {
     if (!finding) return;
     conclude(Verdict::Fail, -1, "");
-    judgement_.finding = std::move(finding);
+    judgement_.findings.push_back(std::move(*finding));
   }
 
   void check_statement(int index) {
@@ -88,10 +88,8 @@ class Checker {
                                 : "LibTorch raised unexpectedly: " + expected.message);
     }
 
-    ++tally().ops[static_cast<size_t>(s.op)];
+    tally().count(s, prediction.contract);
     if (!s.is_declaration() && s.op != Op::Del) {
-      ++tally().statements;
-      ++tally().contracts[static_cast<size_t>(prediction.contract)];
       compared_something_ = compared_something_ || !succeeded ||
                             (s.op != Op::Tensor && !expected.observations.empty());
     }
@@ -121,18 +119,6 @@ class Checker {
 Judgement check(const Program& program, const Trace& subject, const Trace& reference,
                 bool persistent_state) {
   return Checker(program, subject, reference).run(persistent_state);
-}
-
-Judgement judge(const Program& program, const Subject& subject, Progress* progress) {
-  const ProgramData data = data_for(program);
-  if (progress) progress->in_subject = true;
-  const Trace actual =
-      record(program, data, subject.backend,
-             {.repeat_for_growth = subject.persistent_state, .progress = progress});
-  if (progress) progress->in_subject = false;
-  const Trace expected =
-      record(program, data, subject.reference, {.guide = &actual, .progress = progress});
-  return check(program, actual, expected, subject.persistent_state);
 }
 
 }  // namespace gradsmith::harness

@@ -29,6 +29,40 @@ constexpr auto kTags = std::to_array<Tag>({
     {"eval", [](const Statement& s) { return s.op == Op::Train && !s.options.flag; }},
 });
 
+// For a user's layer, whose findings have fewer roles to tell them apart.
+constexpr auto kBlackBoxTags = std::to_array<Tag>({
+    {"strided",
+     [](const Statement& s) {
+       return s.options.layout != Layout::Dense || s.options.grad > Cotangent::Ones ||
+              info(s.op).is_view || s.op == Op::Sum || s.op == Op::Mean || s.op == Op::Cat;
+     }},
+    {"empty",
+     [](const Statement& s) {
+       return s.options.batch == 0 || (s.op == Op::Tensor && element_count(s.options.shape) == 0);
+     }},
+});
+
+// Then one call's wrong gradient for its input becomes another's for its parameters.
+bool chains_calls(const Program& program) {
+  std::vector<bool> follows_layer(program.tensors.size());
+  for (const Statement& s : program.statements) {
+    const bool follows = std::ranges::any_of(s.operands, [&](const Name& name) {
+      return follows_layer[name.id] || program.tensors[name.id].layer >= 0;
+    });
+    if (follows && s.op == Op::Call) return true;
+    for (const Name& result : s.results) follows_layer[result.id] = follows || s.op == Op::Call;
+  }
+  return false;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return parts;
+}
+
 template <size_t N>
 void add(std::array<int64_t, N>& totals, const std::array<int64_t, N>& more) {
   std::ranges::transform(totals, more, totals.begin(), std::plus());
@@ -41,7 +75,7 @@ std::string_view to_text(Kind kind) {
   constexpr auto kNames = std::to_array<std::string_view>({
       "value.output", "value.grad", "grad.presence", "metadata", "error.unexpected",
       "error.missing", "graph.coarse", "mutation", "state", "memory.retained",
-      "memory.freed_early", "memory.leaked", "memory.growth", "crash", "hang"});
+      "memory.freed_early", "memory.leaked", "memory.cycle", "memory.growth", "crash", "hang"});
   // clang-format on
   return kNames[static_cast<size_t>(kind)];
 }
@@ -58,11 +92,39 @@ std::string signature(const Finding& finding, const Program& program) {
 }
 
 std::string tagged_signature(const Finding& finding, const Program& program) {
-  std::string text = signature(finding, program);
-  for (const Tag& tag : kTags) {
+  Finding blamed = finding;
+  const bool is_of_gradient = finding.kind == Kind::ValueGrad || finding.kind == Kind::GradPresence;
+  if (program.black_box && is_of_gradient && chains_calls(program)) blamed.role.clear();
+  std::string text = signature(blamed, program);
+  const auto add_tag = [&](const Tag& tag) {
     if (std::ranges::any_of(program.statements, tag.applies)) text += fmt::format("+{}", tag.name);
-  }
+  };
+  std::ranges::for_each(kTags, add_tag);
+  if (!program.black_box) return text;
+  std::ranges::for_each(kBlackBoxTags, add_tag);
+  if (std::ranges::count(program.statements, Op::Call, &Statement::op) > 1) text += "+repeated";
   return text;
+}
+
+bool covers(std::string_view general, std::string_view special) {
+  constexpr size_t kRole = 3;
+  const std::vector<std::string_view> wanted = split(general, '+');
+  const std::vector<std::string_view> has = split(special, '+');
+  const std::vector<std::string_view> fields = split(wanted[0], ':');
+  const std::vector<std::string_view> others = split(has[0], ':');
+  if (fields.size() != others.size()) return false;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i] != others[i] && fields[i] != "*" && !(i == kRole && others[i] == "-")) return false;
+  }
+  return std::all_of(wanted.begin() + 1, wanted.end(),
+                     [&](std::string_view tag) { return std::ranges::count(has, tag) > 0; });
+}
+
+void Tally::count(const Statement& s, Contract contract) {
+  ++ops[static_cast<size_t>(s.op)];
+  if (s.is_declaration() || s.op == Op::Del) return;
+  ++statements;
+  ++contracts[static_cast<size_t>(contract)];
 }
 
 Tally& Tally::operator+=(const Tally& other) {

@@ -6,19 +6,51 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "gradsmith/harness/model/model.h"
 #include "gradsmith/harness/program/program.h"
+#include "gradsmith/harness/trace/trace.h"
 
 namespace gradsmith::harness {
 
 // clang-format off
 enum class Kind : uint8_t {
   ValueOutput, ValueGrad, GradPresence, Metadata, ErrorUnexpected, ErrorMissing, GraphCoarse,
-  Mutation, State, MemoryRetained, MemoryFreedEarly, MemoryLeaked, MemoryGrowth, Crash, Hang,
+  Mutation, State, MemoryRetained, MemoryFreedEarly, MemoryLeaked, MemoryCycle, MemoryGrowth,
+  Crash, Hang,
 };
 // clang-format on
 std::string_view to_text(Kind kind);
+
+// What a repro asserts, at the finding's statement.
+enum class Test : uint8_t {
+  Runs,
+  Raises,
+  Repeats,  // the pass can run again
+  Close,    // to the oracle's
+  Finite,
+  Present,
+  Absent,
+  Unchanged,
+  Declared,  // a write has bumped the version and rebased the history
+  History,
+  Shapes,
+  Whole,  // the storage is
+  Memory,
+};
+
+struct Evidence {
+  Test test = Test::Runs;
+  Key key;
+  float allowed = 0;
+  bool saw_nan = false;
+  bool replayed = false;       // fresh instances gave the expected values
+  bool requires_grad = false;  // as expected
+  bool is_leaf = true;
+  std::vector<int> refused;   // earlier statements that raised
+  std::vector<int> doubtful;  // those that did not, but may on a correct layer
+};
 
 struct Finding {
   Kind kind = Kind::ValueOutput;
@@ -27,12 +59,18 @@ struct Finding {
   std::string role;   // of the tensor
   std::string error;  // its class
   std::string message;
+  // For users' layers.
+  std::string trait;  // that would explain it
+  Evidence evidence;
 };
 
 // kind:layer:statement:role:error. Reduction keeps it.
 std::string signature(const Finding& finding, const Program& program);
 // The signature followed by what the history has in it, as in "+retained+frozen".
 std::string tagged_signature(const Finding& finding, const Program& program);
+// Whether two tagged signatures are the same, but for tags that the second has in addition, a role
+// that it lacks, or a part that is `*` in the first.
+bool covers(std::string_view general, std::string_view special);
 
 enum class Verdict : uint8_t { Pass, Fail, Unsupported, Inconclusive };
 inline constexpr std::array<std::string_view, 4> kVerdictNames{"pass", "fail", "unsupported",
@@ -53,18 +91,24 @@ struct Tally {
   std::array<int64_t, kContractNames.size()> contracts{};
   std::array<int64_t, kVerdictNames.size()> verdicts{};
 
+  void count(const Statement& statement, Contract contract);
   Tally& operator+=(const Tally& other);
   int64_t programs() const;
   int64_t count(Verdict verdict) const { return verdicts[static_cast<size_t>(verdict)]; }
 };
 
 struct Judgement {
-  Verdict verdict = Verdict::Pass;
-  std::optional<Finding> finding;  // the first disagreement
+  Verdict verdict = Verdict::Pass;  // findings aside
+  std::vector<Finding> findings;    // in order, one for each signature
   // Why it is unsupported or inconclusive. For a pass: what both sides refused first, if anything.
   std::string reason;
   int reason_at = -1;  // the statement, if the reason has one
   Tally tally;
+
+  Verdict outcome() const { return findings.empty() ? verdict : Verdict::Fail; }
+  std::optional<Finding> first() const {
+    return findings.empty() ? std::nullopt : std::optional(findings[0]);
+  }
 };
 
 }  // namespace gradsmith::harness

@@ -1,28 +1,45 @@
 #include "gradsmith/harness/check/memory_check.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "gradsmith/harness/program/black_box.h"
+
 namespace gradsmith::harness {
 namespace {
+
+// A user's layer may keep a few scalars, such as scales.
+constexpr int64_t kNegligibleBytes = 64;
 
 struct Culprit {
   int statement;
   int64_t bytes;
 };
 
-// The first statement that allocated such a block, and the bytes of all its blocks like it.
+// The first statement that allocated such blocks, and their bytes.
 template <class Predicate>
-std::optional<Culprit> first_culprit(const Trace& trace, Predicate is_at_fault) {
-  std::optional<Culprit> culprit;
+std::optional<Culprit> first_culprit(const Trace& trace, Predicate is_at_fault,
+                                     int64_t negligible = 0) {
+  std::map<int, int64_t> bytes;
   for (const Block& block : trace.blocks) {
-    if (block.bytes == 0 || (culprit && block.born != culprit->statement) || !is_at_fault(block)) {
-      continue;
-    }
-    culprit = {block.born, block.bytes + (culprit ? culprit->bytes : 0)};
+    if (is_at_fault(block)) bytes[block.born] += block.bytes;
   }
-  return culprit;
+  for (const auto& [statement, total] : bytes) {
+    if (total > negligible) return Culprit{statement, total};
+  }
+  return std::nullopt;
+}
+
+template <class Predicate>
+std::string holders(const Trace& trace, Predicate is_at_fault) {
+  constexpr size_t kShown = 3;
+  std::vector<std::string_view> names;
+  for (const Block& block : trace.blocks) {
+    const bool is_new = !block.holder.empty() && std::ranges::count(names, block.holder) == 0;
+    if (is_new && names.size() < kShown && is_at_fault(block)) names.push_back(block.holder);
+  }
+  return names.empty() ? "" : fmt::format("; held by {}", fmt::join(names, ", "));
 }
 
 bool drops_a_graph(const Statement& s) { return s.op == Op::Del || s.op == Op::DetachInPlace; }
@@ -33,10 +50,12 @@ bool is_call(const Program& program, int statement) {
 
 // A leak holds on to much else, so a block that a call made is the better clue.
 template <class Predicate>
-std::optional<Culprit> first_leak(const Program& program, const Trace& trace, Predicate is_leaked) {
+std::optional<Culprit> first_leak(const Program& program, const Trace& trace, Predicate is_leaked,
+                                  int64_t negligible = 0) {
   const auto in_call = first_culprit(
-      trace, [&](const Block& block) { return is_call(program, block.born) && is_leaked(block); });
-  return in_call ? in_call : first_culprit(trace, is_leaked);
+      trace, [&](const Block& block) { return is_call(program, block.born) && is_leaked(block); },
+      negligible);
+  return in_call ? in_call : first_culprit(trace, is_leaked, negligible);
 }
 
 Finding found(Kind kind, const Program& program, int call, std::string role, std::string message) {
@@ -46,7 +65,8 @@ Finding found(Kind kind, const Program& program, int call, std::string role, std
                        ? program.layers[program.statements[call].layer.id].signature.type
                        : "",
           .role = std::move(role),
-          .message = std::move(message)};
+          .message = std::move(message),
+          .evidence = {Test::Memory}};
 }
 
 // Blames the first call that could have got hold of the block.
@@ -54,9 +74,32 @@ Finding leak(Kind kind, const Program& program, Culprit culprit, std::string rol
              std::string_view fate) {
   int call = std::min(culprit.statement, program.size());
   while (call < program.size() && !is_call(program, call)) ++call;
+  while (program.black_box && call > 0 && !is_call(program, call)) --call;
   return found(kind, program, call, std::move(role),
                fmt::format("{} bytes allocated by statement {} {}", culprit.bytes,
                            std::min(culprit.statement, program.size()) + 1, fate));
+}
+
+std::string growth(const Trace& subject) {
+  const std::vector<int64_t>& rounds = subject.bytes_by_round;
+  return fmt::format("are kept by a layer, and run {} of the program still adds {} more",
+                     rounds.size(), rounds.back() - rounds[rounds.size() - 2]);
+}
+
+// By tensor: the consumed call that took it, if nothing else has a reason to hold it.
+std::map<int, int> abandoned_inputs(const Program& program, const Model& model,
+                                    const std::map<int, int>& released) {
+  std::map<int, int> inputs;
+  // With create_graph the player keeps some tensors past their `del`.
+  const auto creates_graph = [](const Statement& s) { return s.options.create_graph; };
+  if (!program.black_box || std::ranges::any_of(program.statements, creates_graph)) return inputs;
+  const std::vector<bool> needed = model.needed_storage();
+  for (const auto& [call, pass] : released) {
+    for (const Name& operand : program.statements[call].operands) {
+      if (!needed[operand.id]) inputs[operand.id] = call;
+    }
+  }
+  return inputs;
 }
 
 }  // namespace
@@ -70,20 +113,31 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
   for (int index = 0; persistent_state && index < end; ++index) {
     if (is_call(program, index) && model.is_pending(index)) last_pending = index;
   }
-  const auto culprit = first_culprit(subject, [&](const Block& block) {
+  const std::map<int, int> inputs = abandoned_inputs(program, model, released);
+  // The call that had the block last, if it should have let go of it.
+  const auto keeper = [&](const Block& block) {
+    if (const auto input = inputs.find(block.tensor); input != inputs.end()) {
+      return block.died == end && input->second > last_pending ? input->second : -1;
+    }
     const auto pass = released.find(block.born);
-    return pass != released.end() && !block.is_result && block.died > pass->second &&
-           !model.is_shared(block.born) && block.born > last_pending &&
-           (block.died == end ||
-            (block.died < end && drops_a_graph(program.statements[block.died])));
-  });
+    const bool retained = pass != released.end() && !block.is_result && block.died > pass->second &&
+                          !model.is_shared(block.born) && block.born > last_pending &&
+                          (block.died == end ||
+                           (block.died < end && drops_a_graph(program.statements[block.died])));
+    return retained ? block.born : -1;
+  };
+  const auto is_retained = [&](const Block& block) { return keeper(block) >= 0; };
+  const auto culprit = first_culprit(subject, is_retained, program.black_box ? kNegligibleBytes : 0);
   if (!culprit) return std::nullopt;
-  const int call = culprit->statement;
+  const int call = keeper(*std::ranges::find_if(subject.blocks, [&](const Block& block) {
+    return block.born == culprit->statement && is_retained(block);
+  }));
   Finding finding =
       found(Kind::MemoryRetained, program, call, "saved",
             fmt::format("{} bytes allocated by statement {} outlive this backward, "
-                        "and are freed only when {} is dropped",
-                        culprit->bytes, call + 1, program.statements[call].results[0].text));
+                        "and are freed only when {} is dropped{}",
+                        culprit->bytes, culprit->statement + 1,
+                        program.statements[call].results[0].text, holders(subject, is_retained)));
   finding.statement = released.at(call);
   return finding;
 }
@@ -104,13 +158,35 @@ std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
     return leak(Kind::MemoryLeaked, program, *kept, "kept",
                 "are still alive with only the layers held");
   }
-  const std::vector<int64_t>& rounds = subject.bytes_by_round;
-  if (rounds.size() < kGrowthRounds || rounds.back() <= rounds[rounds.size() - 2]) {
-    return std::nullopt;
+  if (!subject.still_growing) return std::nullopt;
+  return leak(Kind::MemoryGrowth, program, *kept, "kept", growth(subject));
+}
+
+std::vector<Finding> check_black_box_leaks(const Program& program, const Trace& subject) {
+  std::vector<Finding> findings;
+  const auto outlives_tensors = [&](const Block& block) {
+    return block.died > program.size() && block.born < program.size() && !block.is_owned &&
+           !program.statements[block.born].is_declaration();
+  };
+  const auto is_kept = [&](const Block& block) { return outlives_tensors(block) && !block.collected; };
+  const auto is_garbage = [&](const Block& block) { return outlives_tensors(block) && block.collected; };
+  // An exception's frames and a half-run call hold things through no fault of the layer.
+  if (std::ranges::count(subject.steps, Status::Raised, &Step::status) > 0) return findings;
+  if (const auto garbage = first_leak(program, subject, is_garbage, kNegligibleBytes)) {
+    findings.push_back(leak(Kind::MemoryCycle, program, *garbage, "saved",
+                            "are freed only by Python's collector" + holders(subject, is_garbage)));
   }
-  return leak(Kind::MemoryGrowth, program, *kept, "kept",
-              fmt::format("are kept by a layer, and run {} of the program still adds {} more",
-                          rounds.size(), rounds.back() - rounds[rounds.size() - 2]));
+  const auto kept = first_leak(program, subject, is_kept, kNegligibleBytes);
+  if (kept && !program.black_box->traits.persistent_state) {
+    findings.push_back(leak(Kind::MemoryLeaked, program, *kept, "kept",
+                            "are still alive with only the layer held" + holders(subject, is_kept)));
+    if (!subject.still_growing) findings.back().trait = "persistent_state";
+  }
+  if (const auto any = first_leak(program, subject, is_kept); any && subject.still_growing) {
+    findings.push_back(leak(Kind::MemoryGrowth, program, *any, "kept",
+                            growth(subject) + holders(subject, is_kept)));
+  }
+  return findings;
 }
 
 }  // namespace gradsmith::harness

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "gradsmith/harness/check/finding.h"
 #include "gradsmith/harness/model/model.h"
@@ -17,5 +18,8 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
 
 std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
                                    bool persistent_state);
+
+// Leaks, cycles and growth, each on its own.
+std::vector<Finding> check_black_box_leaks(const Program& program, const Trace& subject);
 
 }  // namespace gradsmith::harness

@@ -13,12 +13,6 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kCastRoles{"input", "weight", "gradient"};
 
-std::string describe(const Flags& flags) {
-  return fmt::format("{} {}, requires_grad={}, is_leaf={}", to_text(flags.shape),
-                     flags.dtype == DType::F32 ? "f32" : "bf16", flags.requires_grad,
-                     flags.is_leaf);
-}
-
 class Comparer : StepCheck {
  public:
   explicit Comparer(const StepCheck& check)

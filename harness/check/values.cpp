@@ -53,4 +53,9 @@ std::string describe(const Difference& difference, std::span<const float> expect
   return text;
 }
 
+std::string describe(const Flags& flags) {
+  return fmt::format("{} {}, requires_grad={}, is_leaf={}", to_text(flags.shape),
+                     to_text(flags.dtype), flags.requires_grad, flags.is_leaf);
+}
+
 }  // namespace gradsmith::harness

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gradsmith/harness/program/program.h"
+#include "gradsmith/harness/trace/trace.h"
 
 namespace gradsmith::harness {
 
@@ -22,5 +23,7 @@ Difference compare(std::span<const float> expected, std::span<const float> actua
 std::string describe(const Difference& difference, std::span<const float> expected,
                      std::span<const float> actual, std::span<const float> bound,
                      const Shape& shape);
+
+std::string describe(const Flags& flags);
 
 }  // namespace gradsmith::harness

@@ -4,6 +4,7 @@
 #include <array>
 #include <ranges>
 
+#include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/ops.h"
 
 namespace gradsmith::harness {
@@ -12,7 +13,17 @@ namespace {
 // Larger tensors cost time and show nothing new in plain kernels.
 constexpr int64_t kLargestTensor = 8192;
 constexpr uint32_t kSeeds = 100;
-constexpr auto kScales = std::to_array({100.0, 0.01, 10.0, 1000.0, 1e-4, -1.0, 1e-20, 1e15});
+
+int64_t largest_tensor(const BlackBox* box) {
+  int64_t largest = kLargestTensor;
+  if (box == nullptr) return largest;
+  const auto allow = [&](const auto& each) {
+    largest = std::max(largest, 4 * element_count(each.shape_for(box->batch)));
+  };
+  std::ranges::for_each(box->inputs, allow);
+  std::ranges::for_each(box->outputs, allow);
+  return largest;
+}
 
 bool broadcasts(const Shape& a, const Shape& b) {
   for (size_t d = 1; d <= std::min(a.size(), b.size()); ++d) {
@@ -32,7 +43,9 @@ Enum any_but_first(Choices& choices, Enum last) {
 
 Generator::Generator(Choices& choices, const SubjectLayer& subject_layer)
     : choices_(choices),
-      style_(choices),
+      box_(subject_layer ? subject_layer->black_box.get() : nullptr),
+      style_(choices, box_),
+      largest_tensor_(largest_tensor(box_)),
       has_subject_layer_(subject_layer.has_value()),
       builder_(subject_layer),
       model_(builder_.program()) {}
@@ -45,17 +58,20 @@ Name Generator::new_name(char letter) {
   return {std::move(text)};
 }
 
-bool Generator::offer(Statement statement, uint32_t reckless) {
+bool Generator::offer(Statement statement, bool is_adopted) {
+  uint32_t reckless = is_adopted ? 100 : style_.reckless;
   Builder::Checked checked;
   try {
     checked = builder_.check(std::move(statement));
   } catch (const StatementError&) {
     return false;
   }
-  const auto too_large = [](const TensorType& t) {
-    return element_count(t.shape) > kLargestTensor;
+  const auto too_large = [&](const TensorType& t) {
+    return element_count(t.shape) > largest_tensor_;
   };
-  if (std::ranges::any_of(checked.results, too_large)) return false;
+  if (checked.statement.op != Op::Subject && std::ranges::any_of(checked.results, too_large)) {
+    return false;
+  }
   // An adopted statement may name a result that was never made.
   for (const auto* names : {&checked.statement.operands, &checked.statement.inputs}) {
     if (!std::ranges::all_of(*names, [&](const Name& name) { return model_.is_alive(name.id); }))
@@ -67,6 +83,8 @@ bool Generator::offer(Statement statement, uint32_t reckless) {
   const bool in_doubt = prediction.contract == Contract::Either;
   const bool sound = prediction.contract == Contract::MustSucceed;
   const bool hopeful = in_doubt && (prediction.order == 2 || !checked.statement.is_pass());
+  // What LibTorch refuses whatever is saved tells little about a user's layer.
+  if (box_ != nullptr && !in_doubt && !is_adopted) reckless /= 10;
   if (!sound && !(in_doubt && prediction.order == 2) && !choices_.percent(reckless)) return false;
 
   const Statement& s = builder_.commit(std::move(checked));
@@ -74,6 +92,7 @@ bool Generator::offer(Statement statement, uint32_t reckless) {
   for (const Name& result : s.results) {
     if (model_.is_alive(result.id)) usable_.push_back(result.id);
   }
+  if (s.op == Op::Call) last_call_ = program().size() - 1;
   if (s.op == Op::Del) std::erase_if(usable_, [&](int id) { return !model_.is_alive(id); });
   differentiated_a_call_ = differentiated_a_call_ || (sound && !prediction.calls.empty());
   return true;
@@ -109,6 +128,17 @@ int Generator::pick_layer() {
              : choices_.between(0, static_cast<int>(program().layers.size()) - 1);
 }
 
+int Generator::pick_from_last_call(Op effect) {
+  const Statement& call = program().statements[last_call_];
+  const std::vector<int>& parameters = program().layers[call.layer.id].parameters;
+  const uint32_t group = effect == Op::Hook || effect == Op::RetainGrad || effect == Op::Backward
+                             ? 2
+                             : choices_.below(effect == Op::RequiresGrad ? 2 : 3);
+  if (group == 0 && !parameters.empty() && effect != Op::Del) return choices_.among(parameters);
+  const int tensor = choices_.among(group == 2 ? call.results : call.operands).id;
+  return model_.is_alive(tensor) ? tensor : -1;
+}
+
 Shape Generator::batch_shape(int64_t features) {
   Shape shape;
   const int leading =
@@ -127,7 +157,7 @@ int Generator::add_tensor(Shape shape, std::optional<DType> dtype) {
   options.dtype = dtype.value_or(choices_.percent(style_.bf16) ? DType::BF16 : DType::F32);
   options.requires_grad = choices_.percent(style_.trainable);
   if (choices_.percent(style_.odd_fill)) options.fill = any_but_first(choices_, Fill::Outliers);
-  if (choices_.percent(style_.odd_scale)) options.scale = choices_.among(kScales);
+  if (choices_.percent(style_.odd_scale)) options.scale = choices_.among(style_.scales);
   if (choices_.percent(style_.odd_layout)) {
     options.layout = any_but_first(choices_, Layout::Expanded);
   }
@@ -135,8 +165,8 @@ int Generator::add_tensor(Shape shape, std::optional<DType> dtype) {
 }
 
 void Generator::add_layer() {
-  Statement s{.op = has_subject_layer_ && !choices_.percent(25) ? Op::Subject : Op::Linear,
-              .layer = new_name('m')};
+  const bool is_subject = box_ != nullptr || (has_subject_layer_ && !choices_.percent(25));
+  Statement s{.op = is_subject ? Op::Subject : Op::Linear, .layer = new_name('m')};
   s.options.seed = choices_.below(kSeeds);
   if (s.op == Op::Linear) {
     // Fed by a tensor that is already there, where there is one.
@@ -150,12 +180,54 @@ void Generator::add_layer() {
   offer(std::move(s));
 }
 
+int64_t Generator::pick_batch(const BlackBox& box) {
+  if (!box.has_batch() || choices_.percent(25)) return box.batch;
+  const int64_t size = this->size();
+  return box.batch_multiple == 1 ? size : box.batch_multiple * std::min(size, 1 + size % 4);
+}
+
+int Generator::add_operand(const BlackBox& box, size_t position, int64_t batch, bool fresh) {
+  const BlackBox::Input& input = box.inputs[position];
+  Shape wanted = input.shape_for(batch);
+  const auto fits = [&](int id) {
+    const TensorType& type = program().tensors[id].type;
+    return type.shape == wanted && type.dtype == input.dtype &&
+           type.example == (input.given ? static_cast<int>(position) : -1);
+  };
+  // Mostly a tensor of its own for each input after the first.
+  const bool anew = fresh || choices_.percent(position == 0 ? 35 : 70);
+  if (const int found = anew ? -1 : pick(fits, 0); found >= 0) return found;
+  if (!input.given) {
+    const int leaf = add_tensor(std::move(wanted), input.dtype);
+    // A layer in a model is seldom handed a leaf.
+    if (leaf >= 0 && !fresh && choices_.percent(15)) {
+      const Op op = choices_.among(std::array{Op::Sin, Op::Clone, Op::Relu});
+      offer({op, {new_name('t')}, {}, {name_of(leaf)}});
+    }
+    return leaf < 0 ? -1 : usable_.back();
+  }
+  Statement s{Op::Example, {new_name('x')}};
+  s.options.position = static_cast<int64_t>(position);
+  if (input.batched) s.options.batch = batch;
+  s.options.seed = choices_.below(kSeeds);
+  s.options.requires_grad = !input.constant && choices_.percent(style_.trainable);
+  return offer(std::move(s)) ? usable_.back() : -1;
+}
+
 // A plain call has new inputs and grad mode on, so that its output can be differentiated.
 bool Generator::add_call(int layer, bool plain) {
   if (layer < 0) return false;
   const LayerSignature signature = program().layers[layer].signature;
   Statement s{.op = Op::Call, .layer = {program().layers[layer].name}};
+  const BlackBox* box = signature.black_box.get();
+  const int64_t batch = box != nullptr ? pick_batch(*box) : 0;
   for (const int64_t features : signature.input_features) {
+    if (box != nullptr) {
+      const int operand = add_operand(*box, s.operands.size(), batch, plain);
+      if (operand < 0) return false;
+      s.operands.push_back(name_of(operand));
+      continue;
+    }
     const auto fits = [&](int id) { return !shape(id).empty() && shape(id).back() == features; };
     int input = plain || choices_.percent(15) ? -1 : pick(fits, style_.on_parameter);
     if (input < 0) input = add_tensor(batch_shape(features));
@@ -174,6 +246,7 @@ void Generator::add_binary(Op op) {
   const int first = pick_any();
   if (first < 0) return;
   const TensorType a = program().tensors[first].type;
+  if (a.dtype == DType::Other) return;
   const int rank = static_cast<int>(a.shape.size());
   if (rank == 0 && (op == Op::Matmul || op == Op::Cat)) return;
   Statement s{op, {new_name('t')}};
@@ -196,7 +269,7 @@ void Generator::add_binary(Op op) {
     Shape like = a.shape;
     if (op != Op::Cat && rank > 0 && choices_.percent(40)) like[choices_.below(rank)] = 1;
     if (op != Op::Cat && rank > 0 && choices_.percent(25)) like.erase(like.begin());
-    second = add_tensor(std::move(like));
+    second = add_tensor(std::move(like), box_ ? std::optional(a.dtype) : std::nullopt);
   }
   if (second < 0) return;
   s.operands = {name_of(first), name_of(second)};
@@ -245,7 +318,8 @@ void Generator::add_effect(Op op) {
     if (op == Op::Step) s.options.lr = choices_.among(std::array{0.1, 0.01, 1.0});
   } else {
     const uint32_t on_parameter = op == Op::RequiresGrad ? 60 : op == Op::Del ? 0 : 15;
-    const int x = pick([](int) { return true; }, on_parameter);
+    const bool aims = box_ != nullptr && last_call_ >= 0 && choices_.percent(70);
+    const int x = aims ? pick_from_last_call(op) : pick([](int) { return true; }, on_parameter);
     if (x < 0) return;
     s.operands = {name_of(x)};
     if (op == Op::RequiresGrad) s.options.flag = model_.requires_grad(x) == choices_.percent(15);
@@ -279,7 +353,11 @@ void Generator::add_pass(Op op, int root) {
     options.grad = any_but_first(choices_, Cotangent::Sliced);
   }
   if (op == Op::Grad || choices_.percent(style_.partial)) {
-    const std::vector<int> behind = model_.tensors_behind(s.operands);
+    std::vector<int> behind = model_.tensors_behind(s.operands);
+    // A second derivative of a layer starts from a gradient that came through it.
+    if (box_ != nullptr && options.create_graph && choices_.percent(80)) {
+      std::erase_if(behind, [&](int id) { return !model_.is_leaf(id); });
+    }
     for (int count = choices_.between(1, 3); count > 0; --count) {
       const int input =
           behind.empty() || choices_.percent(10) ? pick_any() : choices_.among(behind);
@@ -311,21 +389,46 @@ void Generator::propose(Op op) {
   }
 }
 
+// What commonly comes next in training, and would be rare by chance.
+void Generator::follow_up(const Statement& last) {
+  if (last.op == Op::Call && choices_.percent(style_.drops_inputs)) {
+    offer({.op = Op::Del, .operands = {choices_.among(last.operands)}});
+  } else if (last.op == Op::Grad && last.options.create_graph && choices_.percent(80)) {
+    const int gradient = choices_.among(last.results).id;
+    if (model_.is_alive(gradient)) add_pass(Op::Backward, gradient);
+  } else if (last.op == Op::Train && !last.options.flag && choices_.percent(60)) {
+    add_call(last.layer.id, false);
+    offer({.op = Op::Train, .layer = last.layer});
+    add_call(last.layer.id, false);
+  } else if (last.op == Op::Step && choices_.percent(40) && add_call(last.layer.id, false)) {
+    add_pass(Op::Backward, -1);
+  } else if (last.op == Op::RequiresGrad && choices_.percent(50)) {
+    if (add_call(pick_layer(), false)) add_pass(Op::Backward, -1);
+  } else if (last.results.empty() && !last.is_pass() && last_call_ >= 0 && choices_.percent(50)) {
+    add_pass(Op::Backward, pick_from_last_call(Op::Backward));
+  }
+}
+
 void Generator::extend(int statements) {
   const int goal = program().size() + statements;
   for (int attempts = 4 * statements; attempts > 0 && program().size() < goal; --attempts) {
+    const int before = program().size();
     propose(choices_.among(style_.ops));
+    if (box_ != nullptr && program().size() > before) follow_up(Statement(program().statements.back()));
   }
 }
 
 void Generator::write_program() {
   add_layer();
+  if (box_ != nullptr && choices_.percent(70) && add_call(pick_layer(), false)) {
+    follow_up(Statement(program().statements.back()));
+  }
   extend(style_.length);
   for (int attempt = 0; attempt < 4 && !differentiated_a_call_; ++attempt) {
     if (attempt == 0) {
       add_pass(Op::Backward, -1);
     } else if (add_call(pick_layer(), true)) {
-      add_pass(Op::Backward, usable_.back());
+      add_pass(Op::Backward, model_.is_leaf(usable_.back()) && box_ ? -1 : usable_.back());
     }
   }
 }

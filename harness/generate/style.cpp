@@ -1,6 +1,9 @@
 #include "gradsmith/harness/generate/style.h"
 
+#include <algorithm>
 #include <array>
+
+#include "gradsmith/harness/program/black_box.h"
 
 namespace gradsmith::harness {
 namespace {
@@ -22,22 +25,38 @@ constexpr auto kWeights = std::to_array<Weight>({
     {Op::Split, 3, 30}, {Op::ReluInPlace, 3, 30}, {Op::Write, 3, 35}, {Op::Detach, 3, 40},
     {Op::DetachInPlace, 2, 25}, {Op::RequiresGrad, 5, 50}, {Op::Step, 5, 45},
     {Op::ZeroGrad, 2, 30}, {Op::Train, 2, 25}, {Op::Hook, 3, 30}, {Op::RetainGrad, 3, 30}});
+// These take the place of the rows above for a user's layer, and the other ops get rarer.
+constexpr auto kBlackBoxWeights = std::to_array<Weight>({
+    {Op::Call, 16, 100}, {Op::Backward, 18, 100}, {Op::Tensor, 1, 50}, {Op::Linear, 2, 20},
+    {Op::Grad, 6, 30}, {Op::Del, 6, 25}, {Op::Write, 10, 35}, {Op::Step, 10, 35},
+    {Op::RequiresGrad, 8, 35}, {Op::Add, 5, 30}, {Op::Sin, 4, 30}, {Op::Train, 5, 25},
+    {Op::Hook, 5, 20}});
 // clang-format on
 
 constexpr auto kSmallSizes = std::to_array<int64_t>({4, 2, 3, 8, 16, 5, 1, 7, 8, 16, 6, 12});
 constexpr auto kEdgeSizes = std::to_array<int64_t>({32, 0, 17, 1, 15, 33, 31, 48, 64, 65});
 constexpr auto kLongest = std::to_array({6, 10, 10, 16, 16, 16, 24, 24, 40, 40, 64, 160});
+constexpr auto kBlackBoxLongest = std::to_array({4, 6, 6, 8, 8, 8, 10, 10, 12, 16, 24, 48});
+constexpr auto kScales = std::to_array({100.0, 0.01, 10.0, 1000.0, 1e-4, -1.0, 1e-20, 1e15});
+// Near overflow and underflow, two correct formulas part ways.
+constexpr auto kBlackBoxScales = std::to_array({100.0, 0.01, 10.0, -1.0});
+
+Weight for_black_box(Weight usual) {
+  const auto* own = std::ranges::find(kBlackBoxWeights, usual.op, &Weight::op);
+  return own != kBlackBoxWeights.end() ? *own : Weight{usual.op, usual.weight, usual.present / 3};
+}
 
 }  // namespace
 
-Style::Style(Choices& choices) {
-  const int longest = choices.among(kLongest);
+Style::Style(Choices& choices, const BlackBox* box) {
+  const int longest = choices.among(box ? kBlackBoxLongest : kLongest);
   length = choices.between(longest / 2, longest);
   for (int count = choices.between(1, 3); count > 0; --count) {
     sizes.push_back(choices.among(kSmallSizes));
   }
   if (choices.percent(20)) sizes.push_back(choices.among(kEdgeSizes));
-  for (const Weight& each : kWeights) {
+  for (const Weight& usual : kWeights) {
+    const Weight each = box ? for_black_box(usual) : usual;
     if (choices.percent(each.present)) ops.insert(ops.end(), each.weight, each.op);
   }
   const auto sometimes = [&](uint32_t programs, uint32_t chance) {
@@ -58,6 +77,25 @@ Style::Style(Choices& choices) {
   plain_call = sometimes(20, 35);
   trainable = choices.among(std::to_array<uint32_t>({100, 70, 70, 30}));
   on_parameter = sometimes(30, 20);
+  scales.assign(kScales.begin(), kScales.end());
+  if (box == nullptr) return;
+  scales.assign(kBlackBoxScales.begin(), kBlackBoxScales.end());
+  // A stale or consumed graph is where users' layers answer wrongly instead of refusing.
+  reckless = choices.among(std::to_array<uint32_t>({20, 70, 100}));
+  bf16 = 0;
+  plain_call = 0;
+  drops_inputs = sometimes(25, 80);
+  if (choices.percent(15)) sizes.assign({choices.among(std::to_array<int64_t>({0, 0, 1})), sizes[0]});
+  if (!box->has_reference || box->traits.once_differentiable) create_graph = 0;
+  if (create_graph > 0) {
+    create_graph = 90;
+    trainable = 100;
+    ops.insert(ops.end(), 40, Op::Grad);
+  }
+  if (box->has_reference && box->outputs.size() > 1 && choices.percent(20)) {
+    ops.insert(ops.end(), 20, choices.percent(50) ? Op::Hook : Op::RetainGrad);
+  }
+  if (choices.percent(10)) odd_fill = 70;
 }
 
 }  // namespace gradsmith::harness

@@ -11,10 +11,12 @@
 namespace gradsmith::harness {
 
 struct Style {
-  explicit Style(Choices& choices);
+  // For a user's layer, programs are shorter and spend more of their statements on it.
+  Style(Choices& choices, const BlackBox* box);
 
   int length;
   std::vector<int64_t> sizes;
+  std::vector<double> scales;
   std::vector<Op> ops;  // each as often as its weight
 
   // In percent.
@@ -22,6 +24,7 @@ struct Style {
   uint32_t retain, create_graph, partial, several_roots, odd_cotangent;
   uint32_t bf16, odd_layout, odd_fill, odd_scale, odd_rank, odd_mode, plain_call;
   uint32_t trainable, on_parameter;
+  uint32_t drops_inputs = 0;
 };
 
 }  // namespace gradsmith::harness

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/ops.h"
 
 namespace gradsmith::harness {
@@ -41,6 +42,12 @@ Model::Saved Model::save_tensor(int tensor) const {
   saved.tensor = tensor;
   saved.had_edge = has_edge(tensor);
   return saved;
+}
+
+void Model::may_write(int tensor) {
+  Storage& storage = storages_[vars_[tensor].storage];
+  ++storage.version;
+  storage.version_is_certain = false;
 }
 
 int Model::edge(int tensor) {
@@ -115,6 +122,7 @@ Prediction Model::predict(const Statement& s) {
     }
   }
   if (s.operands.empty()) return prediction;
+  if (program_.black_box) predict_black_box(s, prediction);
 
   const int tensor = s.operands[0].id;
   const Var& var = vars_[tensor];
@@ -200,20 +208,23 @@ void Model::apply_plain(const Statement& s) {
 // the node watches everything that the call touched.
 void Model::apply_call(const Statement& s, int index) {
   const LayerInfo& layer = program_.layers[s.layer.id];
+  if (const BlackBox* box = box_at(index); box != nullptr && box->writes_parameters) {
+    for (const int parameter : layer.parameters) may_write(parameter);
+  }
   std::vector<Saved> touched;
   touched.reserve(s.operands.size() + layer.parameters.size() + s.results.size());
   for (const Name& operand : s.operands) touched.push_back(save_tensor(operand.id));
   for (const int parameter : layer.parameters) touched.push_back(save_tensor(parameter));
   for (const Name& result : s.results) {
     const int storage = add_storage({.inference = s.options.mode == Mode::Inference});
-    vars_[result.id] = {.alive = true, .storage = storage};
+    vars_[result.id] = {.alive = true, .storage = storage, .call = index};
     touched.push_back(save(storage));
   }
   if (s.options.mode != Mode::Grad) return;
 
   for (size_t i = 0; i < s.results.size(); ++i) {
     const LayerSignature::Output& output = layer.signature.outputs[i];
-    Node node{.saved = touched, .call = index};
+    Node node{.saved = touched, .call = index, .output = i};
     bool records = false;
     const auto depend_on = [&](int tensor) {
       records = records || requires_grad(tensor);
@@ -238,11 +249,13 @@ void Model::skip(int index) {
 std::vector<int> Model::apply(int index, bool succeeded) {
   const Statement& s = program_.statements[index];
   skip(index);
+  if (program_.black_box) note_watchers(s);
   if (s.is_pass()) return apply_pass(s, succeeded);
   if (!succeeded) return {};
 
   const auto operand = [&]() -> Var& { return vars_[s.operands[0].id]; };
   switch (s.op) {
+    case Op::Example:
     case Op::Tensor: {
       const Shape& shape = s.options.shape;
       const bool expanded =
@@ -263,11 +276,12 @@ std::vector<int> Model::apply(int index, bool succeeded) {
     case Op::Write: ++storages_[operand().storage].version; break;
     case Op::Step:
       for (const int id : program_.layers[s.layer.id].parameters) {
-        Storage& storage = storages_[vars_[id].storage];
-        if (vars_[id].has_grad == Answer::No) continue;
-        ++storage.version;
-        storage.version_is_certain =
-            storage.version_is_certain && vars_[id].has_grad == Answer::Yes;
+        // Which of a user's parameters get a gradient may depend on the data.
+        if (vars_[id].has_grad == Answer::Maybe || box_at(index) != nullptr) {
+          may_write(id);
+        } else if (vars_[id].has_grad == Answer::Yes) {
+          ++storages_[vars_[id].storage].version;
+        }
       }
       break;
     case Op::ZeroGrad:

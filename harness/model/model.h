@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "gradsmith/harness/program/program.h"
@@ -23,12 +24,14 @@ struct Prediction {
   std::vector<int> below_third_order;  // if it takes a third: the leaves that this does not reach
   std::vector<int> calls;              // the layer calls that it runs, by statement
   bool sibling_consumed = false;       // it runs a live output of a call that has a consumed one
+  bool disturbed = false;              // something that it runs was consumed, written or detached
 };
 
 // Feed it a growing program, one statement at a time: `predict`, then `apply`.
 class Model {
  public:
-  explicit Model(const Program& program) : program_(program) {}
+  // `replayed`: fresh instances stand in for the reference of a user's layer.
+  explicit Model(const Program& program, bool replayed = false) : program_(program), replayed_(replayed) {}
 
   // The statement needs the ids of its operands only, so it may be one that is never added.
   Prediction predict(const Statement& statement);
@@ -50,6 +53,8 @@ class Model {
   bool is_shared(int call) const { return calls_[call].shared; }
   // Whether an output of this call still has a backward to come.
   bool is_pending(int call) const;
+  // By tensor: whether the caller or an unconsumed graph has reason to hold its storage.
+  std::vector<bool> needed_storage() const;
 
  private:
   enum class State : uint8_t { Live, Consumed, Unknown };
@@ -76,6 +81,7 @@ class Model {
     int storage = -1;
     int node = -1;
     int accumulator = -1;
+    int call = -1;  // that returned it
     bool trainable = false;
     Answer has_grad = Answer::No;
     bool overlaps = false;
@@ -92,6 +98,7 @@ class Model {
     std::vector<Saved> saved;
     State state = State::Live;
     int call = -1;
+    size_t output = 0;
     int other_half = -1;  // of a split, whose outputs are pruned together
     int leaf = -1;        // in an accumulator
     int order = 0;
@@ -104,6 +111,7 @@ class Model {
   struct Call {
     std::vector<int> nodes;  // one for each output that has a history
     bool shared = false;
+    bool watched = false;  // the gradient of an output is
   };
 
   static constexpr std::string_view kFlaggedView =
@@ -111,6 +119,7 @@ class Model {
 
   bool needs_rebase(int tensor) const;
   void refresh(int tensor, Prediction& prediction);
+  void may_write(int tensor);
   int edge(int tensor);
   int add_node(Node node);
   int add_storage(Storage storage);
@@ -124,13 +133,25 @@ class Model {
   void apply_call(const Statement& statement, int index);
 
   // In passes.cpp.
+  bool is_unpruned(const Statement& pass, const Node& node);
   std::vector<int> reach(const std::vector<Name>& roots);
   void predict_pass(const Statement& statement, Prediction& prediction);
   std::vector<int> below_third_order(const std::vector<int>& reached) const;
   void judge_node(const Statement& pass, const Node& node, Prediction& prediction) const;
   std::vector<int> apply_pass(const Statement& statement, bool succeeded);
 
+  // In black_box_rules.cpp.
+  const BlackBox* box_at(int call) const;
+  bool has_eager_reference() const;
+  bool has_siblings(int call) const;
+  void predict_black_box(const Statement& statement, Prediction& prediction) const;
+  void judge_black_box(const Statement& pass, const Node& node, Prediction& prediction) const;
+  void note_watchers(const Statement& statement);
+  void consume_entangled(const Node& node);
+  std::unordered_set<int> ahead_of_black_boxes(const Statement& pass);
+
   const Program& program_;
+  bool replayed_;
   std::vector<Var> vars_;
   std::vector<Storage> storages_;
   std::vector<Node> nodes_;
@@ -139,6 +160,7 @@ class Model {
 
   // What the last predicted pass would run.
   std::vector<int> running_;
+  std::vector<int> grazed_;  // outputs of a user's layer that may run on the way to a sibling
   bool running_is_certain_ = true;
 };
 

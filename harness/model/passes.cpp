@@ -42,16 +42,18 @@ bool Model::is_pending(int call) const {
 void Model::judge_node(const Statement& pass, const Node& node, Prediction& prediction) const {
   // A layer may save more or less than its reference, so its node never refuses for certain.
   const bool certain = node.call < 0 && running_is_certain_;
-  if (!node.saved.empty() && node.state != State::Live) {
-    object(prediction, certain && node.state == State::Consumed);
-  }
+  const auto disturb = [&](bool refuses) {
+    prediction.disturbed = true;
+    object(prediction, certain && refuses);
+  };
+  if (!node.saved.empty() && node.state != State::Live) disturb(node.state == State::Consumed);
   for (const Saved& saved : node.saved) {
     const Storage& storage = storages_[saved.storage];
-    if (storage.version != saved.version) object(prediction, certain && storage.version_is_certain);
-    if (node.call >= 0 && storage.detaches != saved.detaches) object(prediction, false);
+    if (storage.version != saved.version) disturb(storage.version_is_certain);
+    if (node.call >= 0 && storage.detaches != saved.detaches) disturb(false);
     if (saved.tensor < 0) continue;
-    if (saved.must_keep_history && is_leaf(saved.tensor)) object(prediction, certain);
-    if (needs_rebase(saved.tensor) && !vars_[saved.tensor].can_rebase) object(prediction, false);
+    if (saved.must_keep_history && is_leaf(saved.tensor)) disturb(true);
+    if (needs_rebase(saved.tensor) && !vars_[saved.tensor].can_rebase) disturb(false);
     // Views of it then require grad without leading anywhere, and what LibTorch's second graph
     // saves depends on which of its formulas the strides select.
     if (pass.options.create_graph && !saved.had_edge && requires_grad(saved.tensor)) {
@@ -81,6 +83,7 @@ std::vector<int> Model::below_third_order(const std::vector<int>& reached) const
 
 void Model::predict_pass(const Statement& s, Prediction& prediction) {
   running_.clear();
+  grazed_.clear();
   for (const Name& root : s.operands) {
     if (edge(root.id) < 0) object(prediction, !vars_[root.id].uncertain && !vars_[root.id].broken);
   }
@@ -108,16 +111,34 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
     // `backward` runs an input's own node; `grad` only reads what arrives there.
     const bool runs = s.inputs.empty() || (s.op == Op::Backward && node.wanted) ||
                       std::ranges::any_of(node.inputs, [&](int in) { return nodes_[in].wanted; });
+    if (!runs && has_siblings(node.call)) {
+      grazed_.push_back(id);
+      Prediction own;
+      judge_node(s, node, own);
+      if (own.disturbed) object(prediction, false);
+    }
     if (!runs) continue;
     node.wanted = true;
     running_.push_back(id);
     judge_node(s, node, prediction);
   }
+  for (const int id : reached) {
+    if (box_at(nodes_[id].call) != nullptr) judge_black_box(s, nodes_[id], prediction);
+  }
   if (prediction.order > 2) prediction.below_third_order = below_third_order(reached);
 }
 
+bool Model::is_unpruned(const Statement& pass, const Node& node) {
+  // The way to an input may only seem to lead through a user's layer, so it must be named itself.
+  const auto is_wanted = [&](int id) {
+    const auto is_it = [&](const Name& input) { return edge(input.id) == id; };
+    return program_.black_box ? std::ranges::any_of(pass.inputs, is_it) : nodes_[id].wanted;
+  };
+  return pass.inputs.empty() || (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_wanted));
+}
+
 std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
-  const bool certain = succeeded && running_is_certain_;
+  const bool all_ran = succeeded && running_is_certain_;
   std::vector<int> released;
   // The harness clears every gradient after a failed pass.
   if (!succeeded) {
@@ -125,7 +146,9 @@ std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
       for (const int id : layer.parameters) vars_[id].has_grad = Answer::No;
     }
   }
+  const auto ahead = program_.black_box ? ahead_of_black_boxes(s) : std::unordered_set<int>();
   for (const int id : running_) {
+    const bool certain = all_ran && (!program_.black_box || ahead.contains(id));
     Node& node = nodes_[id];
     if (node.leaf >= 0 && succeeded && vars_[node.leaf].trainable) {
       Answer& has_grad = vars_[node.leaf].has_grad;
@@ -135,13 +158,14 @@ std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
     if (s.keeps_graph()) continue;
     if (certain || node.state == State::Live)
       node.state = certain ? State::Consumed : State::Unknown;
-    const bool unpruned =
-        s.inputs.empty() || (!node.inputs.empty() && std::ranges::all_of(node.inputs, [&](int in) {
-          return nodes_[in].wanted;
-        }));
-    if (!certain || !unpruned || node.call < 0 || node.fully_consumed) continue;
+    if (has_siblings(node.call)) consume_entangled(node);
+    if (!certain || node.call < 0 || node.fully_consumed || !is_unpruned(s, node)) continue;
     node.fully_consumed = true;
     if (!is_pending(node.call)) released.push_back(node.call);
+  }
+  for (const int id : s.keeps_graph() ? std::vector<int>() : grazed_) {
+    if (nodes_[id].state == State::Live) nodes_[id].state = State::Unknown;
+    consume_entangled(nodes_[id]);
   }
   if (!succeeded) return released;
 

@@ -6,6 +6,8 @@
 #include <limits>
 #include <unordered_set>
 
+#include "gradsmith/harness/program/black_box.h"
+
 namespace gradsmith::harness {
 namespace {
 
@@ -44,7 +46,25 @@ void check_operand_count(const Statement& s) {
                        std::string(name));
 }
 
+// Integers and masks can only be passed on, and an example's rows must stay what they are.
+void check_special_operands(const Program& program, const Statement& s) {
+  const bool passes_on = s.op == Op::Clone || s.op == Op::Detach || s.op == Op::Write ||
+                         s.op == Op::Del || black_box_of(program, s) != nullptr;
+  for (const Name& name : s.operands) {
+    const TensorType& type = program.type(name);
+    if (passes_on || (type.example < 0 && type.dtype != DType::Other)) continue;
+    throw StatementError(
+        fmt::format("{} can only be passed to the layer, cloned, detached, written or deleted",
+                    name.text),
+        name.text);
+  }
+}
+
 }  // namespace
+
+Builder::Builder(SubjectLayer subject_layer) : subject_layer_(std::move(subject_layer)) {
+  if (subject_layer_) program_.black_box = subject_layer_->black_box;
+}
 
 bool Builder::is_layer(const std::string& name) const {
   const auto found = names_.find(name);
@@ -124,11 +144,13 @@ Builder::Checked Builder::check(Statement statement) const {
   Checked checked{std::move(statement)};
   Statement& s = checked.statement;
   const OpInfo& op = info(s.op);
+  s.layer.id = -1;
   if (s.op == Op::Call || op.takes == Takes::Layer) resolve(s.layer, true);
   check_operand_count(s);
   for (Name& name : s.operands) resolve(name, false);
   for (Name& name : s.inputs) resolve(name, false);
   check_new_names(s);
+  if (program_.black_box) check_special_operands(program_, s);
   if (s.options.seed < 0 || s.options.seed > std::numeric_limits<uint32_t>::max()) {
     throw StatementError("seed must lie between 0 and 4294967295", "seed");
   }
@@ -145,8 +167,12 @@ Builder::Checked Builder::check(Statement statement) const {
   }
   if (s.is_declaration()) {
     checked.signature = s.op == Op::Linear ? linear_signature(s.options) : *subject_layer_;
+    const BlackBox* box = checked.signature.black_box.get();
     for (const auto& parameter : checked.signature.parameters) {
-      checked.results.push_back({parameter.shape});
+      // A user's parameter may have any strides.
+      checked.results.push_back(
+          box ? TensorType{parameter.shape, box->parameters[checked.results.size()].dtype, false}
+              : TensorType{parameter.shape});
     }
   }
   for (const TensorType& type : checked.results) check_shape(type.shape);

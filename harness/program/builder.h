@@ -21,7 +21,7 @@ class Builder {
     int64_t values = 0;
   };
 
-  explicit Builder(SubjectLayer subject_layer) : subject_layer_(std::move(subject_layer)) {}
+  explicit Builder(SubjectLayer subject_layer);
 
   // Throws StatementError.
   Checked check(Statement statement) const;

@@ -8,8 +8,6 @@
 namespace gradsmith::harness {
 namespace {
 
-constexpr uint32_t kFirstParameterStream = 1;
-constexpr uint32_t kFirstCotangentStream = 64;
 // Lies between the elements of a sliced tensor, to show up in a kernel that ignores strides.
 constexpr float kGap = 7;
 
@@ -96,6 +94,10 @@ void Data::store(void* to) const {
   View{to, dtype, flat, unit}.write(storage);
 }
 
+Data normal_data(const TensorType& type, int64_t seed, uint32_t stream) {
+  return make(type, Layout::Dense, {seed, stream, Fill::Normal, 1});
+}
+
 std::vector<Data> data_for(const Program& program, const Statement& s) {
   const Options& options = s.options;
   std::vector<Data> data;
@@ -104,8 +106,12 @@ std::vector<Data> data_for(const Program& program, const Statement& s) {
     const Source source{options.seed, 0, options.fill, static_cast<float>(options.scale)};
     data.push_back(make(program.type(s.results[0]), options.layout, source));
   } else if (s.is_declaration()) {
-    for (const int id : program.layers[s.layer.id].parameters) {
-      data.push_back(parameter(program.tensors[id].type, options.seed, index()));
+    const LayerInfo& layer = program.layers[s.layer.id];
+    for (const int id : layer.parameters) {
+      const TensorType& type = program.tensors[id].type;
+      data.push_back(layer.signature.black_box
+                         ? normal_data(type, options.seed, kFirstParameterStream + index())
+                         : parameter(type, options.seed, index()));
     }
   } else if (s.is_pass()) {
     for (const Name& root : s.operands) {

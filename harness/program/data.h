@@ -15,11 +15,17 @@ struct Data {
   DType dtype = DType::F32;
   std::vector<float> storage;
 
-  // Writes the storage, rounded to the dtype.
+  // Writes the storage, rounded to the dtype, which must be f32 or bf16.
   void store(void* to) const;
 };
 
-// What the statement creates: its tensor, its layer's parameters or its cotangents.
+inline constexpr uint32_t kFirstParameterStream = 1;
+inline constexpr uint32_t kFirstCotangentStream = 64;
+
+Data normal_data(const TensorType& type, int64_t seed, uint32_t stream);
+
+// What the statement creates: its tensor, its layer's parameters or its cotangents. A user's layer
+// has parameters of its own, and gets the noise to vary them by.
 std::vector<Data> data_for(const Program& program, const Statement& statement);
 
 }  // namespace gradsmith::harness

@@ -31,6 +31,7 @@ std::string to_text(const Literal& literal);
 
 namespace fields {
 extern const Field kShape, kSeed, kFill, kScale, kLayout, kDType, kRequiresGrad;
+extern const Field kPosition, kBatch;
 extern const Field kIn, kOut, kBias, kRecipe, kMode, kCheckpoint, kFp8;
 extern const Field kStart, kEnd, kDim;
 extern const Field kRetainGraph, kCreateGraph, kAllowUnused, kGrad;

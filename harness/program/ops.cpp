@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "gradsmith/harness/program/black_box.h"
+
 namespace gradsmith::harness {
 namespace {
 
@@ -27,15 +29,37 @@ std::optional<Shape> broadcast(Shape a, Shape b) {
   return a;
 }
 
-Types fresh(const Program& /*program*/, const Statement& s) {
+DType promoted(DType a, DType b) {
+  if (a == b) return a;
+  return a == DType::F64 || b == DType::F64 ? DType::F64 : DType::F32;
+}
+
+Types fresh(const Program& program, const Statement& s) {
+  if (s.options.dtype > DType::BF16 && !program.black_box) {
+    throw StatementError("this subject has only the dtypes f32 and bf16", "dtype");
+  }
   return {{s.options.shape, s.options.dtype, s.options.layout == Layout::Dense}};
+}
+
+Types from_example(const Program& program, const Statement& s) {
+  if (!program.black_box) throw StatementError("only a user's layer has example inputs");
+  const BlackBox& box = *program.black_box;
+  if (s.options.position < 0 || s.options.position >= std::ssize(box.inputs)) {
+    throw StatementError(fmt::format("the layer has the inputs 0 to {}", box.inputs.size() - 1));
+  }
+  const BlackBox::Input& input = box.inputs[s.options.position];
+  if (s.options.requires_grad && input.constant) {
+    throw StatementError("this input has no gradient", "requires_grad");
+  }
+  return {{input.shape_for(s.options.batch < 0 ? box.batch : s.options.batch), input.dtype, true,
+           static_cast<int>(s.options.position)}};
 }
 
 Types same(const Program& program, const Statement& s) { return {program.type(s.operands[0])}; }
 
 Types dense_copy(const Program& program, const Statement& s) {
   const TensorType& x = program.type(s.operands[0]);
-  return {{x.shape, x.dtype}};
+  return {{x.shape, x.dtype, true, x.example}};
 }
 
 Types scalar(const Program& program, const Statement& s) {
@@ -47,7 +71,7 @@ Types elementwise(const Program& program, const Statement& s) {
   const TensorType& b = program.type(s.operands[1]);
   const std::optional<Shape> shape = broadcast(a.shape, b.shape);
   if (!shape) mismatch(program, s, "broadcast");
-  DType dtype = a.dtype == b.dtype ? a.dtype : DType::F32;
+  DType dtype = promoted(a.dtype, b.dtype);
   if (a.shape.empty() != b.shape.empty()) dtype = a.shape.empty() ? b.dtype : a.dtype;
   return {{*shape, dtype, a.dense && b.dense}};
 }
@@ -135,7 +159,34 @@ Types joined(const Program& program, const Statement& s) {
   shape[dim] = b.shape[dim];
   if (shape != b.shape) mismatch(program, s, "join");
   shape[dim] += a.shape[dim];
-  return {{shape, a.dtype == b.dtype ? a.dtype : DType::F32, a.dense && b.dense}};
+  return {{shape, promoted(a.dtype, b.dtype), a.dense && b.dense}};
+}
+
+Types black_box_outputs(const Program& program, const Statement& s, const BlackBox& box) {
+  const int64_t batch = box.batch_of(program, s);
+  if (batch % box.batch_multiple != 0) {
+    throw StatementError(fmt::format("{} needs a batch that is a multiple of {}, not {}",
+                                     s.layer.text, box.batch_multiple, batch));
+  }
+  for (size_t i = 0; i < box.inputs.size(); ++i) {
+    const BlackBox::Input& input = box.inputs[i];
+    const TensorType& type = program.type(s.operands[i]);
+    const std::string& name = s.operands[i].text;
+    if (input.given && type.example != static_cast<int>(i)) {
+      throw StatementError(fmt::format("{} needs example({}) in place of {}", s.layer.text, i, name),
+                           name);
+    }
+    if (type.shape == input.shape_for(batch) && type.dtype == input.dtype) continue;
+    throw StatementError(fmt::format("{} needs {} {}, but {} is {} {}", s.layer.text,
+                                     to_text(input.shape_for(batch)), to_text(input.dtype), name,
+                                     to_text(type.shape), to_text(type.dtype)),
+                         name);
+  }
+  Types types;
+  for (const BlackBox::Output& output : box.outputs) {
+    types.push_back({output.shape_for(batch), output.dtype, false});
+  }
+  return types;
 }
 
 Types layer_outputs(const Program& program, const Statement& s) {
@@ -146,6 +197,7 @@ Types layer_outputs(const Program& program, const Statement& s) {
                                      layer.input_features.size(), s.operands.size()),
                          s.layer.text);
   }
+  if (layer.black_box) return black_box_outputs(program, s, *layer.black_box);
   for (size_t i = 0; i < s.operands.size(); ++i) {
     const Shape& shape = program.type(s.operands[i]).shape;
     if (!shape.empty() && shape.back() == layer.input_features[i]) continue;
@@ -179,42 +231,44 @@ std::span<const OpInfo> all_ops() {
   // clang-format off
   static const std::vector<OpInfo> table{
     {Op::Tensor, "tensor", Takes::Nothing,
-     {&kShape, &kSeed, &kFill, &kScale, &kLayout, &kDType, &kRequiresGrad}, fresh},
+     {&kShape, &kSeed, &kFill, &kScale, &kLayout, &kDType, &kRequiresGrad}, "", fresh},
     {Op::Linear, "linear", Takes::Nothing, {&kIn, &kOut, &kBias, &kRecipe, &kSeed}},
     {Op::Subject, "subject", Takes::Nothing, {&kSeed}},
-    {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8}, layer_outputs},
-    {Op::Add, "add", Takes::TwoTensors, {}, elementwise},
-    {Op::Sub, "sub", Takes::TwoTensors, {}, elementwise},
-    {Op::Mul, "mul", Takes::TwoTensors, {}, elementwise, Saves::OtherOperand},
-    {Op::Matmul, "matmul", Takes::TwoTensors, {}, product, Saves::OtherOperand},
-    {Op::Abs, "abs", Takes::Tensor, {}, same, Saves::Input},
-    {Op::Sin, "sin", Takes::Tensor, {}, same, Saves::Input},
-    {Op::Exp, "exp", Takes::Tensor, {}, same, Saves::Output},
-    {Op::Sqrt, "sqrt", Takes::Tensor, {}, same, Saves::Output},
-    {Op::Relu, "relu", Takes::Tensor, {}, same, Saves::Output},
-    {Op::Gelu, "gelu", Takes::Tensor, {}, same, Saves::Input},
-    {Op::Clone, "clone", Takes::Tensor, {}, dense_copy},
-    {Op::Transpose, "transpose", Takes::Tensor, {}, transposed, Saves::Nothing, true},
-    {Op::Sum, "sum", Takes::Tensor, {}, scalar},
-    {Op::Mean, "mean", Takes::Tensor, {}, scalar},
-    {Op::Reshape, "reshape", Takes::Tensor, {&kShape}, reshaped, Saves::Nothing, true},
-    {Op::Slice, "slice", Takes::Tensor, {&kStart, &kEnd, &kDim}, sliced, Saves::Nothing, true},
-    {Op::Cat, "cat", Takes::TwoTensors, {&kDim}, joined},
-    {Op::Split, "split", Takes::Tensor, {&kDim}, halves, Saves::Nothing, true},
-    {Op::ReluInPlace, "relu_", Takes::Tensor, {}, nullptr, Saves::Output},
+    {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8}, "", layer_outputs},
+    {Op::Add, "add", Takes::TwoTensors, {}, "{0} + {1}", elementwise},
+    {Op::Sub, "sub", Takes::TwoTensors, {}, "{0} - {1}", elementwise},
+    {Op::Mul, "mul", Takes::TwoTensors, {}, "{0} * {1}", elementwise, Saves::OtherOperand},
+    {Op::Matmul, "matmul", Takes::TwoTensors, {}, "{0}.matmul({1})", product, Saves::OtherOperand},
+    {Op::Abs, "abs", Takes::Tensor, {}, "{0}.abs()", same, Saves::Input},
+    {Op::Sin, "sin", Takes::Tensor, {}, "{0}.sin()", same, Saves::Input},
+    {Op::Exp, "exp", Takes::Tensor, {}, "{0}.exp()", same, Saves::Output},
+    {Op::Sqrt, "sqrt", Takes::Tensor, {}, "{0}.sqrt()", same, Saves::Output},
+    {Op::Relu, "relu", Takes::Tensor, {}, "{0}.relu()", same, Saves::Output},
+    {Op::Gelu, "gelu", Takes::Tensor, {}, "", same, Saves::Input},
+    {Op::Clone, "clone", Takes::Tensor, {}, "", dense_copy},
+    {Op::Transpose, "transpose", Takes::Tensor, {}, "", transposed, Saves::Nothing, true},
+    {Op::Sum, "sum", Takes::Tensor, {}, "{0}.sum()", scalar},
+    {Op::Mean, "mean", Takes::Tensor, {}, "{0}.mean()", scalar},
+    {Op::Reshape, "reshape", Takes::Tensor, {&kShape}, "", reshaped, Saves::Nothing, true},
+    {Op::Slice, "slice", Takes::Tensor, {&kStart, &kEnd, &kDim}, "", sliced, Saves::Nothing, true},
+    {Op::Cat, "cat", Takes::TwoTensors, {&kDim}, "", joined},
+    {Op::Split, "split", Takes::Tensor, {&kDim}, "", halves, Saves::Nothing, true},
+    {Op::ReluInPlace, "relu_", Takes::Tensor, {}, "{0}.relu_()", nullptr, Saves::Output},
     {Op::Write, "write", Takes::Tensor, {}},
-    {Op::Detach, "detach", Takes::Tensor, {}, same},
-    {Op::DetachInPlace, "detach_", Takes::Tensor, {}},
+    {Op::Detach, "detach", Takes::Tensor, {}, "{0}.detach()", same},
+    {Op::DetachInPlace, "detach_", Takes::Tensor, {}, "{0}.detach_()"},
     {Op::Backward, "backward", Takes::Tensors, {&kRetainGraph, &kCreateGraph, &kGrad, &kSeed}},
     {Op::Grad, "grad", Takes::Tensors,
-     {&kRetainGraph, &kCreateGraph, &kAllowUnused, &kGrad, &kSeed}, gradients},
+     {&kRetainGraph, &kCreateGraph, &kAllowUnused, &kGrad, &kSeed}, "", gradients},
     {Op::Del, "del", Takes::Tensors, {}},
     {Op::RequiresGrad, "requires_grad", Takes::Tensor, {&kFlag}},
     {Op::Step, "step", Takes::Layer, {&kLr}},
     {Op::ZeroGrad, "zero_grad", Takes::Layer, {}},
     {Op::Train, "train", Takes::Layer, {&kFlag}},
     {Op::Hook, "hook", Takes::Tensor, {&kHookScale}},
-    {Op::RetainGrad, "retain_grad", Takes::Tensor, {}},
+    {Op::RetainGrad, "retain_grad", Takes::Tensor, {}, "{0}.retain_grad()"},
+    {Op::Example, "example", Takes::Nothing, {&kPosition, &kBatch, &kSeed, &kRequiresGrad}, "",
+     from_example},
   };
   // clang-format on
   return table;
@@ -226,7 +280,12 @@ bool copies_operand(const Program& program, const Statement& statement, size_t o
   };
   switch (statement.op) {
     case Op::Reshape: return !type(operand).dense;
-    case Op::Call: return !type(operand).dense && type(operand).shape.size() > 2;
+    case Op::Call:
+      // Which elements a random layer draws for depends on the layout.
+      if (const BlackBox* box = black_box_of(program, statement)) {
+        return box->traits.inplace || (box->is_random && !type(operand).dense);
+      }
+      return !type(operand).dense && type(operand).shape.size() > 2;
     case Op::Matmul: return type(0).shape.size() > 2 || type(1).shape.size() > 2;
     default: return false;
   }

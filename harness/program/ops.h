@@ -23,6 +23,9 @@ struct OpInfo {
   std::string_view name;
   Takes takes;
   std::vector<const Field*> fields;
+  // How a repro writes it, the same in Python and C++, unless the dialect has its own way.
+  // {0} and {1} are the operands.
+  std::string_view code;
   // The results' types. Throws StatementError if the operands do not fit.
   Types (*rule)(const Program&, const Statement&) = nullptr;
   Saves saves = Saves::Nothing;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 namespace gradsmith::harness {
 
@@ -11,6 +12,11 @@ int64_t element_count(std::span<const int64_t> shape) {
   int64_t count = 1;
   for (const int64_t size : shape) count = std::min(count * std::min(size, kCeiling), kCeiling);
   return count;
+}
+
+std::string_view to_text(DType dtype) {
+  constexpr auto kNames = std::to_array<std::string_view>({"f32", "bf16", "f16", "f64", "other"});
+  return kNames[static_cast<size_t>(dtype)];
 }
 
 std::string to_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }

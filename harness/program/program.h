@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -26,11 +28,15 @@ enum class Op : uint8_t {
   ReluInPlace, Write, Detach, DetachInPlace,
   Backward, Grad, Del,
   RequiresGrad, Step, ZeroGrad, Train, Hook, RetainGrad,
+  Example,
 };
 // clang-format on
-inline constexpr size_t kOpCount = static_cast<size_t>(Op::RetainGrad) + 1;
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::Example) + 1;
 
-enum class DType : uint8_t { F32, BF16 };
+// Only users' layers have more than the first two. No op computes on Other: integers, masks, FP8.
+enum class DType : uint8_t { F32, BF16, F16, F64, Other };
+std::string_view to_text(DType dtype);
+
 enum class Fill : uint8_t { Normal, Zeros, Ones, Outliers };
 enum class Layout : uint8_t { Dense, Transposed, Sliced, Expanded };
 enum class Recipe : uint8_t { None, Current, Delayed };
@@ -46,6 +52,8 @@ struct Options {
   Layout layout = Layout::Dense;
   DType dtype = DType::F32;
   bool requires_grad = false;
+  int64_t position = 0;
+  int64_t batch = -1;
 
   int64_t in = 0;
   int64_t out = 0;
@@ -85,6 +93,7 @@ struct Statement {
   int line = 0;  // in its file, if it has one
 
   bool is_declaration() const { return op == Op::Linear || op == Op::Subject; }
+  bool is_leaf() const { return op == Op::Tensor || op == Op::Example; }
   bool is_pass() const { return op == Op::Backward || op == Op::Grad; }
   bool may_write() const {
     return is_pass() || op == Op::Call || op == Op::Write || op == Op::ReluInPlace ||
@@ -99,7 +108,10 @@ struct TensorType {
   // Row-major on every backend. Whether an op copies any other tensor depends on strides that
   // backends need not share, so they all copy it first.
   bool dense = true;
+  int example = -1;  // the input of a user's layer whose example it has its rows from
 };
+
+struct BlackBox;
 
 // What a layer takes, owns and returns.
 struct LayerSignature {
@@ -118,6 +130,8 @@ struct LayerSignature {
   std::vector<int64_t> input_features;
   std::vector<Parameter> parameters;
   std::vector<Output> outputs;
+  // For a user's layer. It gives the shapes, in place of the features.
+  std::shared_ptr<const BlackBox> black_box;
 };
 
 struct TensorInfo {
@@ -138,6 +152,7 @@ struct Program {
   std::vector<Statement> statements;
   std::vector<TensorInfo> tensors;
   std::vector<LayerInfo> layers;
+  std::shared_ptr<const BlackBox> black_box;  // if the subject is a user's layer
 
   int size() const { return static_cast<int>(statements.size()); }
   const TensorType& type(const Name& tensor) const { return tensors[tensor.id].type; }

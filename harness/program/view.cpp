@@ -55,10 +55,6 @@ std::vector<float> View::read() const {
 
 void View::write(std::span<const float> values) const {
   if (values.empty()) return;
-  if (is_flat_f32(*this)) {
-    std::memcpy(data, values.data(), values.size_bytes());
-    return;
-  }
   auto copy = [&, next = values.begin()](int64_t offset) mutable {
     if (dtype == DType::F32) {
       static_cast<float*>(data)[offset] = *next++;
@@ -66,7 +62,12 @@ void View::write(std::span<const float> values) const {
       static_cast<uint16_t*>(data)[offset] = round_to_bf16(*next++);
     }
   };
-  for_each_offset(*this, copy);
+  if (is_flat_f32(*this)) {
+    std::memcpy(data, values.data(), values.size_bytes());
+  } else {
+    for_each_offset(*this, copy);
+  }
+  if (mirror) mirror->write_back();
 }
 
 bool View::holds(std::span<const float> values) const {

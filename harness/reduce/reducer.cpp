@@ -5,9 +5,11 @@
 #include <set>
 #include <string>
 
+#include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/builder.h"
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/trace/trace.h"
 
 namespace gradsmith::harness {
 namespace {
@@ -40,6 +42,16 @@ class Reducer {
   }
 
   Program run() && {
+    try {
+      rewrite_to_fixed_point();
+    } catch (const Interrupted&) {
+      attempts_ = 0;
+    }
+    return std::move(best_);
+  }
+
+ private:
+  void rewrite_to_fixed_point() {
     do {
       changed_ = false;
       delete_statements();
@@ -50,15 +62,13 @@ class Reducer {
       for_each_statement(&Reducer::grad_to_backward);
       for_each_statement(&Reducer::replace_by_leaf);
       for_each_statement(&Reducer::drop_dimension);
-      shrink_sizes();
+      best_.black_box ? shrink_batches() : shrink_sizes();
     } while (changed_ && attempts_ > 0);
     for_each_statement(&Reducer::feed_with_leaves);
     attempts_ = 1;
     rename();
-    return std::move(best_);
   }
 
- private:
   // No program is tried twice, so no two rewrites can undo each other for ever.
   bool attempt(Statements statements) {
     if (attempts_ <= 0) return false;
@@ -170,8 +180,9 @@ class Reducer {
 
   void replace_by_leaf(int index) {
     const Statement s = best_.statements[index];
-    if (s.op == Op::Tensor) return;
+    if (s.is_leaf()) return;
     for (const Name& result : s.results) {
+      if (best_.type(result).dtype == DType::Other) return;
       Statement leaf{Op::Tensor, {result}};
       leaf.options.shape = best_.type(result).shape;
       leaf.options.dtype = best_.type(result).dtype;
@@ -233,6 +244,25 @@ class Reducer {
         }
         if (attempt(std::move(statements))) break;
       }
+    }
+  }
+
+  // Of a user's layer only the batch can change. The plainest is the example's.
+  void shrink_batches() {
+    const BlackBox box = *best_.black_box;
+    std::set<int64_t, std::greater<>> batches;
+    for (const Statement& s : best_.statements) {
+      if (s.op == Op::Call) batches.insert(box.batch_of(best_, s));
+    }
+    for (const int64_t batch : batches) {
+      if (batch == box.batch) continue;
+      Statements statements = best_.statements;
+      for (Statement& s : statements) {
+        Shape& shape = s.options.shape;
+        if (s.options.batch == batch) s.options.batch = box.batch;
+        if (!shape.empty() && shape[0] == batch) shape[0] = box.batch;
+      }
+      attempt(std::move(statements));
     }
   }
 

@@ -9,8 +9,8 @@ namespace gradsmith::harness {
 
 using StillFails = std::function<bool(const Program&)>;
 
-// Runs small rewrites to a fixed point, or until `attempts` tests are spent. The last program
-// that the test accepted is the one returned.
+// Runs small rewrites to a fixed point, or until `attempts` tests are spent or one throws
+// Interrupted. The last program that the test accepted is the one returned.
 Program reduce(Program program, const SubjectLayer& subject_layer, const StillFails& still_fails,
                int attempts);
 

@@ -5,9 +5,23 @@
 #include "gradsmith/harness/report/report.h"
 
 namespace gradsmith::harness {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json described(const ReportedFinding& found) {
+  Json json{{"kind", to_text(found.finding.kind)},      {"signature", found.signature},
+            {"message", found.finding.message},         {"program", to_text(found.program)},
+            {"statement", found.finding.statement + 1}, {"source", found.source}};
+  if (!found.program.black_box) return json;
+  json["repro"] = found.repro;
+  json["needs_earlier_programs"] = found.needs_earlier_programs;
+  return json;
+}
+
+}  // namespace
 
 std::string to_json(const Report& report) {
-  using Json = nlohmann::ordered_json;
   const Tally& tally = report.tally;
   Json json{{"subject", report.subject}, {"device", report.device}};
   if (report.seed) json["seed"] = *report.seed;
@@ -29,14 +43,13 @@ std::string to_json(const Report& report) {
     json["statement_kinds"][op.name] = tally.ops[static_cast<size_t>(op.op)];
   }
   json["findings"] = Json::array();
-  for (const ReportedFinding& found : report.findings) {
-    json["findings"].push_back(Json{{"kind", to_text(found.finding.kind)},
-                                    {"signature", found.signature},
-                                    {"message", found.finding.message},
-                                    {"program", to_text(found.program)},
-                                    {"statement", found.finding.statement + 1},
-                                    {"source", found.source}});
+  for (const ReportedFinding& found : report.findings) json["findings"].push_back(described(found));
+  json["known"] = Json::array();
+  for (const auto& [found, reason] : report.known) {
+    json["known"].emplace_back(described(found))["reason"] = reason;
   }
+  json["warnings"] = report.warnings;
+  json["caveats"] = report.caveats;
   json["notes"] = Json::array();
   for (const Note& note : report.notes) {
     json["notes"].push_back(Json{{"verdict", to_text(note.verdict)},

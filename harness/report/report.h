@@ -14,6 +14,15 @@ struct ReportedFinding {
   std::string signature;
   Program program;  // reduced
   std::string source;
+  bool is_reduced = false;
+  // For users' layers.
+  bool needs_earlier_programs = false;
+  std::string repro;
+};
+
+struct KnownFinding {
+  ReportedFinding found;
+  std::string reason;
 };
 
 // A program that could not be judged, or a replayed one that passed by raising on both sides.
@@ -32,10 +41,18 @@ struct Report {
   double seconds = 0;
   Tally tally;
   std::vector<ReportedFinding> findings;
+  std::vector<KnownFinding> known;  // silenced
+  std::vector<std::string> warnings;
+  std::vector<std::string> caveats;  // what this run cannot see
   bool interrupted = false;
   std::vector<Note> notes;
   std::vector<std::string> errors;  // what was wrong with the input
 };
+
+// A subject's message is its own; a line break in it must not end a comment.
+std::string on_one_line(std::string text);
+// Throws InputError if the run judged too little to count as a pass.
+void require_substance(const Report& report, bool needs_gradient);
 
 // The program with numbered statements, the one at fault marked, and what went wrong there.
 std::string to_text(const ReportedFinding& found);

@@ -8,12 +8,6 @@
 namespace gradsmith::harness {
 namespace {
 
-// A subject's message is its own; a line break in it must not end a comment.
-std::string on_one_line(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
-  return text;
-}
-
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -32,6 +26,24 @@ std::string verdict(const Report& report) {
 }
 
 }  // namespace
+
+std::string on_one_line(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+  return text;
+}
+
+void require_substance(const Report& report, bool needs_gradient) {
+  const Tally& tally = report.tally;
+  if (!report.findings.empty() || !report.known.empty()) return;
+  if (report.interrupted && tally.programs() > 0) return;
+  const std::string cause = report.notes.empty() ? "" : ": " + on_one_line(report.notes[0].reason);
+  if (tally.count(Verdict::Pass) == 0) {
+    throw InputError("no program could be judged, which is not a pass" + cause);
+  }
+  if (needs_gradient && tally.with_layer_gradient == 0) {
+    throw InputError("no gradient of the layer could be compared, which is not a pass" + cause);
+  }
+}
 
 std::string to_text(const ReportedFinding& found) {
   std::string text = fmt::format("{} in {}\n", to_text(found.finding.kind), found.source);
@@ -57,6 +69,11 @@ std::string to_grad_file(const ReportedFinding& found, const std::string& subjec
 std::string to_text(const Report& report) {
   std::string text;
   for (const ReportedFinding& found : report.findings) text += to_text(found) + "\n";
+  for (const auto& [found, reason] : report.known) {
+    text += fmt::format("known: {}: {}\n", found.signature, on_one_line(reason));
+  }
+  for (const std::string& warning : report.warnings) text += "warning: " + warning + "\n";
+  for (const std::string& caveat : report.caveats) text += "note: " + caveat + "\n";
   for (const Note& note : report.notes) {
     text +=
         fmt::format("{}: {}: {}\n", note.source, to_text(note.verdict), on_one_line(note.reason));

@@ -4,124 +4,186 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
-#include <memory>
+#include <set>
 
 #include "gradsmith/harness/generate/generator.h"
-#include "gradsmith/harness/reduce/reducer.h"
+#include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/run/worker.h"
 
 namespace gradsmith::harness {
 namespace {
 
-constexpr int kReductionAttempts = 3000;
-// Each one that succeeds waits out the whole patience.
-constexpr int kHangsPerReduction = 8;
 // One signature can hide several histories, and a second start can reduce further.
 constexpr int kReductionsPerSignature = 3;
+constexpr int kBlackBoxReductionsPerSignature = 12;
+// A history that only looks like growth is slow to tell from it.
+constexpr int kGrowthDismissals = 2;
 constexpr size_t kNotesKept = 5;
 constexpr int64_t kQueueLength = 8;
+// A slow layer gets this many programs past its budget to show one gradient.
+constexpr int64_t kProgramsForAGradient = 100;
+// In units of a punctual run's time.
+constexpr double kSearchLimit = 1.4;
+constexpr double kReductionLimit = 1.6;
 
 }  // namespace
 
-Campaign::Campaign(const Subject& subject, Seconds patience)
-    : subject_(subject), patience_(patience), worker_(subject, patience) {
+Campaign::Campaign(const Subject& subject, std::optional<Seconds> patience,
+                   std::function<bool()> is_interrupted)
+    : subject_(subject),
+      patience_(patience),
+      is_interrupted_(std::move(is_interrupted)),
+      runner_(new_runner()),
+      triage_(subject, *runner_, is_interrupted_) {
   report_.subject = subject.name;
+  if (const BlackBox* box = subject.black_box()) report_.caveats = box->caveats;
 }
 
-void Campaign::count(const Judgement& judgement) {
+std::unique_ptr<Runner> Campaign::new_runner() const {
+  if (!patience_) return std::make_unique<InProcess>(subject_);
+  return std::make_unique<Worker>(subject_, *patience_, is_interrupted_);
+}
+
+void Campaign::count(Judgement judgement) {
+  judgement.tally.verdicts = {};
+  ++judgement.tally.verdicts[static_cast<size_t>(judgement.outcome())];
   report_.tally += judgement.tally;
-  report_.seconds = Seconds(std::chrono::steady_clock::now() - start_).count();
-}
-
-Note Campaign::reduced(const Program& program, const Judgement& judgement, std::string source) {
-  int statement = judgement.reason_at;
-  const auto still_unjudged = [&](const Program& candidate) {
-    const Judgement again = worker_.judge(candidate);
-    if (again.verdict != judgement.verdict || again.reason != judgement.reason) return false;
-    statement = again.reason_at;
-    return true;
-  };
-  Program smallest = reduce(program, subject_.layer, still_unjudged, kReductionAttempts);
-  return {judgement.verdict, judgement.reason, statement, std::move(smallest), std::move(source)};
-}
-
-ReportedFinding Campaign::reduced(const Program& program, Finding finding, std::string source) {
-  const std::string wanted = signature(finding, program);
-  int hangs = 0;
-  const auto still_fails = [&](const Program& candidate) {
-    if (hangs >= kHangsPerReduction) return false;
-    const std::optional<Finding> found = worker_.judge(candidate).finding;
-    if (found && found->kind == Kind::Hang) ++hangs;
-    if (!found || signature(*found, candidate) != wanted) return false;
-    finding = *found;
-    return true;
-  };
-  Program smallest = reduce(program, subject_.layer, still_fails, kReductionAttempts);
-  std::string tagged = tagged_signature(finding, smallest);
-  return {std::move(finding), std::move(tagged), std::move(smallest), std::move(source)};
+  report_.seconds = elapsed().count();
+  report_.interrupted = triage_.was_interrupted();
 }
 
 void Campaign::replay(const Program& program, const std::string& source) {
-  const Judgement judgement = worker_.judge(program);
+  Judgement judgement;
+  try {
+    judgement = runner_->judge(program);
+  } catch (const Interrupted&) {
+    report_.interrupted = true;
+    return;
+  }
   const auto at = [&](int statement) {
     if (statement < 0 || statement >= program.size()) return source;
     return fmt::format("{}:{}", source, program.statements[statement].line);
   };
-  if (const auto& finding = judgement.finding) {
-    report_.findings.push_back(reduced(program, *finding, at(finding->statement)));
-  }
-  if (!judgement.reason.empty()) {
+  std::erase_if(judgement.findings, [&](const Finding& finding) {
+    auto found = triage_.establish(program, finding, at(finding.statement));
+    if (found) report_.findings.push_back(std::move(*found));
+    return !found;
+  });
+  if (!judgement.reason.empty() && judgement.findings.empty()) {
     report_.notes.push_back({judgement.verdict, judgement.reason, judgement.reason_at, program,
                              at(judgement.reason_at)});
   }
-  count(judgement);
+  count(std::move(judgement));
+}
+
+void Campaign::drop_repeated_findings() {
+  std::set<std::string> seen;
+  std::erase_if(report_.findings, [&](const ReportedFinding& found) { return !seen.insert(found.signature).second; });
+}
+
+bool Campaign::keep(const Program& program, const Finding& finding, const std::string& source) {
+  int& done = histories_[signature(finding, program)].reductions;
+  if (++done > kReductionsPerSignature) return true;
+  if (finding.kind == Kind::Hang) done = kReductionsPerSignature;
+  ReportedFinding found = triage_.establish(program, finding, source).value();
+  const auto known =
+      std::ranges::find(report_.findings, found.signature, &ReportedFinding::signature);
+  if (known == report_.findings.end()) {
+    report_.findings.push_back(std::move(found));
+  } else if (found.program.size() < known->program.size()) {
+    *known = std::move(found);
+  }
+  return true;
+}
+
+// A history that has all the tags of a finding, and more, is taken for the same fault. So runs on
+// any seed end up with the same signatures, which a file of known issues relies on.
+bool Campaign::keep_simplest(const Program& program, const Finding& finding,
+                             const std::string& source) {
+  std::vector<ReportedFinding>& findings = report_.findings;
+  const auto is_covered = [&](const std::string& tagged) {
+    return std::ranges::any_of(findings, [&](const ReportedFinding& known) {
+      return covers(known.signature, tagged);
+    });
+  };
+  if (is_covered(tagged_signature(finding, program))) return true;
+  const std::string plain = signature(finding, program);
+  const auto is_like_it = [&](const ReportedFinding& known) { return covers(plain, known.signature); };
+  const bool has_one_like_it = std::ranges::any_of(findings, is_like_it);
+  History& history = histories_[plain];
+  if (finding.kind == Kind::MemoryGrowth && history.dismissals >= kGrowthDismissals) return false;
+  const int allowed = finding.kind == Kind::Hang ? 1 : kBlackBoxReductionsPerSignature;
+  if (has_one_like_it && (history.reductions >= allowed || triage_.is_out_of_time())) return true;
+
+  std::optional<ReportedFinding> found = triage_.establish(program, finding, source);
+  ++(found ? history.reductions : history.dismissals);
+  if (!found) return false;
+  // The tags of a program that is not fully reduced say little.
+  if (has_one_like_it && (!found->is_reduced || is_covered(found->signature))) return true;
+  std::erase_if(findings, [&](const ReportedFinding& known) {
+    return covers(found->signature, known.signature) || (is_like_it(known) && !known.is_reduced);
+  });
+  findings.push_back(std::move(*found));
+  return true;
+}
+
+void Campaign::take(const Program& program, Judgement judgement, const std::string& source) {
+  const Seconds before = elapsed();
+  std::erase_if(judgement.findings, [&](const Finding& finding) {
+    return !(program.black_box ? keep_simplest(program, finding, source)
+                               : keep(program, finding, source));
+  });
+  const bool is_news = judgement.outcome() > Verdict::Fail && report_.notes.size() < kNotesKept &&
+                       (!program.black_box ||
+                        (judgement.verdict == Verdict::Unsupported &&
+                         std::ranges::count(report_.notes, judgement.reason, &Note::reason) == 0));
+  if (is_news) report_.notes.push_back(triage_.note(program, judgement, source));
+  spent_on_findings_ += elapsed() - before;
+  count(std::move(judgement));
+}
+
+void Campaign::run_programs(const FuzzPlan& plan) {
+  std::vector<std::unique_ptr<Runner>> runners(plan.jobs);
+  for (auto& runner : runners) runner = new_runner();
+  const Seconds began = plan.is_punctual ? elapsed() : Seconds(0);
+  int64_t submitted = 0;
+  const auto spent = [&] {
+    if (plan.runs) return static_cast<double>(submitted) / static_cast<double>(*plan.runs);
+    const double all = (elapsed() - began) / plan.time;
+    return plan.is_punctual ? std::max(all - spent_on_findings_ / plan.time, all / kSearchLimit) : all;
+  };
+  const auto lacks_a_gradient = [&](int64_t programs) {
+    return !plan.runs && subject_.black_box() && programs < kProgramsForAGradient &&
+           report_.tally.with_layer_gradient == 0 && report_.findings.empty();
+  };
+
+  // Runners take turns and are heard in turn, so timing cannot change the order of results.
+  std::deque<Program> running;
+  const int64_t queue_length = patience_ ? plan.jobs * kQueueLength : 1;
+  for (int64_t position = 0; !report_.interrupted; ++position) {
+    while (std::ssize(running) < queue_length &&
+           (submitted == 0 || spent() < 1 || lacks_a_gradient(submitted))) {
+      running.push_back(nth_program(plan.seed, submitted, subject_.layer));
+      runners[submitted++ % plan.jobs]->submit(running.back(), Effort::Quick);
+    }
+    if (is_interrupted_ && is_interrupted_()) throw Interrupted();
+    // What still waits when the time is up is dropped, as each could be a hang.
+    const bool is_late = !plan.runs && position > 0 && spent() >= 1 && !lacks_a_gradient(position);
+    if (running.empty() || is_late) break;
+    take(running.front(), runners[position % plan.jobs]->collect(),
+         fmt::format("program {}", position + 1));
+    running.pop_front();
+    if (plan.on_progress) plan.on_progress(report_, std::min(spent(), 1.0));
+  }
 }
 
 void Campaign::fuzz(const FuzzPlan& plan) {
   report_.seed = plan.seed;
-  std::vector<std::unique_ptr<Worker>> workers(plan.jobs);
-  for (auto& worker : workers) worker = std::make_unique<Worker>(subject_, patience_);
-  int64_t submitted = 0;
-  const auto spent = [&] {
-    if (plan.runs) return static_cast<double>(submitted) / static_cast<double>(*plan.runs);
-    return (std::chrono::steady_clock::now() - start_) / plan.time;
-  };
-  std::map<std::string, int> reductions;
-  const auto keep = [&](const Program& program, const Finding& finding, const std::string& source) {
-    int& done = reductions[signature(finding, program)];
-    if (++done > kReductionsPerSignature) return;
-    if (finding.kind == Kind::Hang) done = kReductionsPerSignature;
-    ReportedFinding found = reduced(program, finding, source);
-    const auto known =
-        std::ranges::find(report_.findings, found.signature, &ReportedFinding::signature);
-    if (known == report_.findings.end()) {
-      report_.findings.push_back(std::move(found));
-    } else if (found.program.size() < known->program.size()) {
-      *known = std::move(found);
-    }
-  };
-
-  // Workers take turns and are heard in turn, so timing cannot change the order of results.
-  std::deque<Program> running;
-  for (int64_t position = 0;; ++position) {
-    while (std::ssize(running) < plan.jobs * kQueueLength && (submitted == 0 || spent() < 1)) {
-      running.push_back(nth_program(plan.seed, submitted, subject_.layer));
-      workers[submitted++ % plan.jobs]->submit(running.back());
-    }
-    report_.interrupted = plan.is_interrupted && plan.is_interrupted();
-    if (report_.interrupted) break;
-    // What still waits when the time is up is dropped, as each could be a hang.
-    if (running.empty() || (!plan.runs && position > 0 && spent() >= 1)) break;
-    const Judgement judgement = workers[position % plan.jobs]->collect();
-    const std::string source = fmt::format("program {}", position + 1);
-    if (judgement.finding) keep(running.front(), *judgement.finding, source);
-    const bool unjudged = !judgement.finding && judgement.verdict != Verdict::Pass;
-    if (unjudged && report_.notes.size() < kNotesKept) {
-      report_.notes.push_back(reduced(running.front(), judgement, source));
-    }
-    count(judgement);
-    running.pop_front();
-    if (plan.on_progress) plan.on_progress(report_, std::min(spent(), 1.0));
+  if (plan.is_punctual && !plan.runs) triage_.finish_within(plan.time * kReductionLimit);
+  try {
+    run_programs(plan);
+  } catch (const Interrupted&) {
+    report_.interrupted = true;
   }
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "gradsmith/harness/report/report.h"
-#include "gradsmith/harness/run/worker.h"
+#include "gradsmith/harness/run/triage.h"
 
 namespace gradsmith::harness {
 
@@ -18,29 +19,48 @@ struct FuzzPlan {
   int jobs = 1;
   // After each program, with the part of the budget that is spent.
   std::function<void(const Report&, double)> on_progress;
-  std::function<bool()> is_interrupted;
+  // Whether reduction, too, must end within twice the time.
+  bool is_punctual = false;
 };
 
 class Campaign {
  public:
-  Campaign(const Subject& subject, Seconds patience);
+  // With a patience, programs run in workers; without, in this process.
+  Campaign(const Subject& subject, std::optional<Seconds> patience,
+           std::function<bool()> is_interrupted = {});
 
   // With `runs`, the report depends on nothing but the seed, whatever the number of jobs.
   void fuzz(const FuzzPlan& plan);
   // Every failing program is reported, reduced, under `source`.
   void replay(const Program& program, const std::string& source);
+  // Leaves one finding for each signature.
+  void drop_repeated_findings();
 
   const Report& report() const { return report_; }
 
  private:
-  void count(const Judgement& judgement);
-  Note reduced(const Program& program, const Judgement& judgement, std::string source);
-  ReportedFinding reduced(const Program& program, Finding finding, std::string source);
+  struct History {
+    int reductions = 0;
+    int dismissals = 0;
+  };
+
+  std::unique_ptr<Runner> new_runner() const;
+  Seconds elapsed() const { return std::chrono::steady_clock::now() - start_; }
+  void count(Judgement judgement);
+  void run_programs(const FuzzPlan& plan);
+  void take(const Program& program, Judgement judgement, const std::string& source);
+  // These return whether the finding stands.
+  bool keep(const Program& program, const Finding& finding, const std::string& source);
+  bool keep_simplest(const Program& program, const Finding& finding, const std::string& source);
 
   const Subject& subject_;
-  Seconds patience_;
-  Worker worker_;
+  std::optional<Seconds> patience_;
+  std::function<bool()> is_interrupted_;
+  std::unique_ptr<Runner> runner_;
+  Triage triage_;
   Report report_;
+  std::map<std::string, History> histories_;  // by signature
+  Seconds spent_on_findings_{0};
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 

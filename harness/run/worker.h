@@ -1,49 +1,47 @@
 // Judges programs in a child process, so that a subject that crashes or hangs is a finding.
 #pragma once
 
-#include <sys/types.h>
-
-#include <chrono>
 #include <deque>
+#include <functional>
+#include <optional>
 #include <string>
 
-#include "gradsmith/harness/check/finding.h"
-#include "gradsmith/harness/trace/recorder.h"
-#include "gradsmith/harness/trace/session.h"
+#include "gradsmith/harness/run/child.h"
+#include "gradsmith/harness/run/runner.h"
 
 namespace gradsmith::harness {
 
-using Seconds = std::chrono::duration<double>;
-
-class Worker {
+class Worker final : public Runner {
  public:
-  // `patience`: how long one op may take.
-  Worker(const Subject& subject, Seconds patience);
-  ~Worker();
+  // `patience`: how long one op may take. A wait that `is_interrupted` throws Interrupted.
+  Worker(const Subject& subject, Seconds patience, std::function<bool()> is_interrupted = {});
+  ~Worker() override;
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
 
-  // A few small programs may wait at a time, which keeps the child busy.
-  void submit(const Program& program);
-  // For the oldest program submitted. Throws if the harness or the reference broke down.
-  Judgement collect();
-  Judgement judge(const Program& program) {
-    submit(program);
-    return collect();
-  }
+  void submit(const Program& program, Effort effort) override;
+  Judgement collect() override;
+  void start_afresh() override { child_.reset(); }
 
  private:
   void start();
-  int stop();
-  bool wait_for_reply() const;
-  Judgement broke_down(Kind kind, const std::string& program);
+  bool wait_for_reply();
+  Judgement broke_down(Kind kind, std::string_view program);
 
   const Subject& subject_;
   Seconds patience_;
+  std::function<bool()> is_interrupted_;
   Progress* progress_;  // shared with the child
   std::deque<std::string> waiting_;
-  pid_t child_ = -1;
-  int socket_ = -1;
+  std::optional<Child> child_;
 };
+
+// Takes each better guess at a layer's signature, the last being the truth.
+using Publish = std::function<void(const LayerSignature&)>;
+
+// Probes in a child process. If that crashes or hangs, its latest guess serves to find out why.
+// Throws InputError.
+LayerSignature probe_apart(const std::function<void(const Publish&)>& probe,
+                           const std::function<int()>& fork, Seconds patience);
 
 }  // namespace gradsmith::harness

@@ -15,6 +15,8 @@ class Player {
   bool can_play(int index) const;
   // Sets the step's status and error.
   void play(int index, const std::vector<Data>& data, Step& step);
+  // Nothing more is played, as it would read freed storage.
+  void end() { ended_ = true; }
   bool is_alive(int tensor) const { return !deleted_[tensor] && session_.has(tensor); }
   // Drops every gradient and every tensor but the parameters. The program can then be replayed.
   void drop_tensors();

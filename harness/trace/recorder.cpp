@@ -26,7 +26,7 @@ class Recorder final : public Witness {
     trace_.steps.resize(size + 1);
     for (int index = 0; index < size; ++index) {
       begin_step(index);
-      if (player_.can_play(index)) record_statement(index);
+      if (player_.can_play(index) && !follows(Status::Skipped)) record_statement(index);
     }
     begin_step(size);
     step_->status = Status::Done;
@@ -63,6 +63,13 @@ class Recorder final : public Witness {
             {});
   }
 
+  void observe_lapse(Lapse lapse) override {
+    if (lapse.error == ErrorClass::Emptied) player_.end();
+    if (step_ != nullptr) step_->lapse = std::move(lapse);
+  }
+
+  bool subject_raised() const override { return follows(Status::Raised); }
+
  private:
   struct Seen {
     Values value;
@@ -73,6 +80,30 @@ class Recorder final : public Witness {
     int watches = 0;
     int scanned_at = -1;
   };
+
+  // The oracle of a user's layer goes on from the subject's state, whatever they disagreed on.
+  bool is_following() const { return program_.black_box && options_.guide != nullptr; }
+  bool follows(Status status) const {
+    return is_following() && options_.guide->steps[index_].status == status;
+  }
+
+  void follow(Key key, const std::optional<View>& view, Values& last) {
+    const auto& changes = options_.guide->steps[index_].observations;
+    const auto change = changes.find(key);
+    if (change != changes.end()) subject_state_[key] = change->second.values;
+    const Values& wanted = subject_state_[key];
+    if (wanted == last) return;
+    if (key.aspect == Aspect::Grad && !wanted) {
+      session_->clear_grad(key.id);
+    } else if (key.aspect == Aspect::Grad && !view) {
+      session_->set_grad(key.id, *wanted);
+    } else if (wanted && view && !view->emptied && view->size() == std::ssize(*wanted)) {
+      view->write(*wanted);
+    } else {
+      return;
+    }
+    last = wanted;
+  }
 
   void beat() const {
     if (options_.progress) options_.progress->heartbeat.fetch_add(1, std::memory_order_relaxed);
@@ -106,8 +137,10 @@ class Recorder final : public Witness {
   }
 
   void note_change(Key key, const std::optional<View>& view, Values& last) {
-    if (view ? view->emptied || (last && view->holds(*last)) : !last) return;
-    last = note(key, view, guide_for(key)).values;
+    const bool unchanged = view ? view->emptied || (last && view->holds(*last)) : !last;
+    if (!unchanged) last = note(key, view, guide_for(key)).values;
+    if (is_following()) return follow(key, view, last);
+    if (unchanged) return;
     // Only a sign of zero or a NaN's payload may differ here, and must not count as a change.
     const Values* guided = guide_for(key);
     if (view && guided != nullptr && last != *guided && last->size() == (*guided)->size()) {
@@ -124,8 +157,9 @@ class Recorder final : public Witness {
         last->emptied == view.emptied) {
       return;
     }
-    last = {
-        requires_grad, is_leaf, view.emptied, view.dtype, {view.shape.begin(), view.shape.end()}};
+    const DType dtype = view.mirror ? view.mirror->dtype() : view.dtype;
+    last = {requires_grad, is_leaf, view.emptied, dtype, {view.shape.begin(), view.shape.end()}};
+    if (view.emptied && program_.black_box) player_.end();
     step_->flags[tensor] = *last;
   }
 
@@ -145,7 +179,7 @@ class Recorder final : public Witness {
       const Key key{Aspect::Buffer, layer, i};
       Values& last = seen_buffers_[layer][i];
       // After a failure the oracle takes the subject's buffers, changed or not.
-      if (options_.guide != nullptr && step_->status == Status::Raised && last) {
+      if (options_.guide != nullptr && !is_following() && step_->status == Status::Raised && last) {
         buffers[i].write(guide_for(key) ? **guide_for(key) : *last);
       }
       note_change(key, buffers[i], last);
@@ -153,7 +187,8 @@ class Recorder final : public Witness {
   }
 
   void watch(int tensor) {
-    if (!session_->requires_grad(tensor)) return;
+    // How often a gradient arrives, and where, is a user's layer's own affair.
+    if (program_.black_box || !session_->requires_grad(tensor)) return;
     Seen& seen = seen_[tensor];
     const std::optional<uint64_t> history = session_->history(tensor);
     if (!history || (*history == 0 ? seen.watched_as_leaf : seen.watched_history == history))
@@ -184,7 +219,8 @@ class Recorder final : public Witness {
     if (guided != nullptr) view.write(*guided);
     seen_[tensor].value = guided ? *guide_for(key) : step_->observations.at(key).values;
     seen_[tensor].scanned_at = index_;
-    if (const auto block = session_->block_of(tensor)) result_blocks_.push_back(*block);
+    if (is_following()) subject_state_[key] = seen_[tensor].value;
+    if (const auto block = session_->block_of(tensor)) result_blocks_.emplace_back(*block, tensor);
   }
 
   void record_statement(int index) {
@@ -213,15 +249,25 @@ class Recorder final : public Witness {
       scan(tensor);
       if (session_->has(tensor) && session_->grad(tensor)) with_grad_.push_back(tensor);
     }
-    for (int id = std::max(0, tensor_count_ - kRecentTensors); id < tensor_count_; ++id) scan(id);
+    const bool scans_all = program_.black_box && s.is_pass();
+    const int first = scans_all ? 0 : std::max(0, tensor_count_ - kRecentTensors);
+    for (int id = first; id < tensor_count_; ++id) scan(id);
     const int oldest = std::max(0, layer_count_ - kRecentLayers);
     if (s.layer.id >= 0 && s.layer.id < oldest) scan_buffers(s.layer.id);
     for (int layer = oldest; layer < layer_count_; ++layer) scan_buffers(layer);
+    if (s.is_pass() && subject_raised()) {
+      clear_grads();
+      for (const Name& result : s.results) session_->drop(result.id);
+    }
   }
 
   // A failed pass rolls nothing back, and how far it got is not part of the contract.
   void clear_grads() {
     with_grad_.insert(with_grad_.end(), reached_.begin(), reached_.end());
+    for (int id = 0; program_.black_box && id < tensor_count_; ++id) {
+      with_grad_.push_back(id);
+      subject_state_.erase({Aspect::Grad, id});
+    }
     for (const int tensor : with_grad_) {
       if (session_->has(tensor)) session_->clear_grad(tensor);
       seen_[tensor].grad = nullptr;
@@ -229,17 +275,16 @@ class Recorder final : public Witness {
     with_grad_.clear();
   }
 
-  int64_t live_bytes() const {
-    int64_t bytes = 0;
-    for (const Block& block : session_->blocks()) {
-      if (block.died == Block::kNever) bytes += block.bytes;
-    }
-    return bytes;
+  bool keeps_anything() const {
+    return std::ranges::any_of(session_->blocks(), [&](const Block& block) {
+      return block.died == Block::kNever && !block.is_owned && block.born < program_.size() &&
+             !program_.statements[block.born].is_declaration();
+    });
   }
 
   void repeat_until_flat() {
     std::vector<int64_t>& bytes = trace_.bytes_by_round;
-    bytes.push_back(live_bytes());
+    bytes.push_back(session_->live_bytes());
     do {
       for (int index = 0; index < program_.size(); ++index) {
         Step ignored;
@@ -248,21 +293,29 @@ class Recorder final : public Witness {
         beat();
       }
       player_.drop_tensors();
-      bytes.push_back(live_bytes());
-    } while (bytes.size() < kGrowthRounds && bytes.back() > bytes[bytes.size() - 2]);
+      session_->collect_garbage();
+      bytes.push_back(session_->live_bytes());
+    } while (bytes.size() < options_.growth_rounds && bytes.back() > bytes[bytes.size() - 2]);
+    trace_.still_growing = bytes.back() > bytes[bytes.size() - 2];
   }
 
   void tear_down() {
+    if (options_.name_holders) session_->name_holders();
     player_.drop_tensors();
     session_->set_clock(program_.size() + 1);
-    if (options_.repeat_for_growth) repeat_until_flat();
+    session_->collect_garbage();
+    if (options_.growth_rounds > 0 && (!program_.black_box || keeps_anything())) {
+      repeat_until_flat();
+    }
     for (const LayerInfo& layer : program_.layers) {
       for (const int parameter : layer.parameters) session_->drop(parameter);
     }
     session_->drop_layers();
     trace_.blocks = session_->blocks();
-    for (const size_t block : result_blocks_) {
-      if (block < trace_.blocks.size()) trace_.blocks[block].is_result = true;
+    for (const auto& [block, tensor] : result_blocks_) {
+      if (block >= trace_.blocks.size()) continue;
+      trace_.blocks[block].is_result = true;
+      trace_.blocks[block].tensor = tensor;
     }
   }
 
@@ -278,12 +331,21 @@ class Recorder final : public Witness {
   std::vector<std::vector<Values>> seen_buffers_;
   std::vector<int> reached_;  // by a gradient, in this step
   std::vector<int> with_grad_;
-  std::vector<size_t> result_blocks_;
+  std::vector<std::pair<size_t, int>> result_blocks_;
+  std::map<Key, Values> subject_state_;
   std::unique_ptr<Session> session_;
   Player player_;
 };
 
 }  // namespace
+
+int64_t Session::live_bytes() const {
+  int64_t bytes = 0;
+  for (const Block& block : blocks()) {
+    if (block.died == Block::kNever) bytes += block.bytes;
+  }
+  return bytes;
+}
 
 ProgramData data_for(const Program& program) {
   ProgramData data;

@@ -17,7 +17,8 @@ struct Progress {
 
 struct RecordOptions {
   const Trace* guide = nullptr;  // the subject's trace, when recording the oracle
-  bool repeat_for_growth = false;
+  size_t growth_rounds = 0;  // at most, while the layers keep more after each
+  bool name_holders = false;
   Progress* progress = nullptr;
 };
 

@@ -1,6 +1,7 @@
 // What a backend implements: one run of one program.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -31,6 +32,9 @@ class Witness {
   virtual const std::vector<float>* observe(Key key, const View& view, const BoundFn& bound) = 0;
   virtual void observe_cast(int call, CastRole role, float scale,
                             std::span<const uint8_t> codes) = 0;
+  virtual void observe_lapse(Lapse lapse) = 0;
+  // For an oracle: whether the subject refused the present statement.
+  virtual bool subject_raised() const = 0;
 };
 
 class Session {
@@ -61,11 +65,25 @@ class Session {
   // A subject's allocations.
   virtual void set_clock(int /*time*/) {}
   virtual std::vector<Block> blocks() const { return {}; }
+  virtual int64_t live_bytes() const;
   virtual std::optional<size_t> block_of(int /*tensor*/) const { return std::nullopt; }
+
+  // For users' layers.
+  virtual void set_grad(int /*tensor*/, const std::vector<float>& /*values*/) {}
+  virtual void name_holders() {}
+  virtual void collect_garbage() {}
 };
 
 // The witness is null for a run that nobody watches.
 using Backend = std::function<std::unique_ptr<Session>(const Program&, Witness*)>;
+
+// Variants of the oracle for a user's layer.
+struct OracleMode {
+  bool replay = false;  // answers each call with a fresh instance, which no history can disturb
+  int shake = 0;        // if not 0, seeds rounding noise around each call
+};
+
+struct ReproSource;
 
 struct Subject {
   std::string name;
@@ -76,6 +94,16 @@ struct Subject {
   bool persistent_state = false;  // its layers keep bounded caches on purpose
   // The same subject on a GPU, if it can run there. Opening its backend may throw InputError.
   std::function<Subject()> on_cuda;
+
+  // The rest is for users' layers.
+  std::function<Backend(OracleMode)> oracle;
+  std::shared_ptr<const ReproSource> source;
+  // Stands in for fork(2), which an interpreter must be told of.
+  std::function<int()> fork;
+  // If set, the subject is only a name until this has probed the layer. Throws InputError.
+  std::function<Subject(std::chrono::duration<double> patience, bool on_cuda)> open;
+
+  const BlackBox* black_box() const { return layer ? layer->black_box.get() : nullptr; }
 };
 
 }  // namespace gradsmith::harness

@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,7 +19,7 @@ namespace gradsmith::harness {
 // clang-format off
 enum class ErrorClass : uint8_t {
   Other, Unsupported, Emptied, Freed, Modified, NoGraph, UnusedInput, NotTrainable, FlagOnNonLeaf,
-  WriteToLeaf, Overlap, DetachView, Inference, SecondDerivative,
+  WriteToLeaf, Overlap, DetachView, Inference, SecondDerivative, Misshapen, SilentWrite,
 };
 // clang-format on
 std::string_view to_text(ErrorClass error);
@@ -29,6 +30,9 @@ struct Raised : std::runtime_error {
       : std::runtime_error(message), error(error_class) {}
   ErrorClass error;
 };
+
+// The user asked to stop.
+struct Interrupted : std::exception {};
 
 enum class CastRole : uint8_t { Input, Weight, Gradient };
 
@@ -43,8 +47,8 @@ enum class Aspect : uint8_t {
 };
 
 struct Key {
-  Aspect aspect;
-  int id;
+  Aspect aspect = Aspect::Value;
+  int id = -1;
   int detail = 0;
   auto operator<=>(const Key&) const = default;
 };
@@ -70,24 +74,36 @@ struct Flags {
 
 enum class Status : uint8_t { Skipped, Done, Raised };
 
+// A fault that only the backend could see, in a statement that succeeded.
+struct Lapse {
+  ErrorClass error;
+  std::string message;
+  int tensor = -1;
+};
+
 // What a statement made or changed.
 struct Step {
   Status status = Status::Skipped;
   ErrorClass error = ErrorClass::Other;
   std::string message;
+  std::optional<Lapse> lapse;
   std::map<Key, Observation> observations;
   std::map<int, Flags> flags;
 };
 
 // One allocation. Times are statement indices; after the last statement, the tensors are dropped
-// at time `size` and the layers at `size + 1`.
+// at time `size` and the layers at `size + 1`. Python's collector runs in between.
 struct Block {
   static constexpr int kNever = std::numeric_limits<int>::max();
   int64_t bytes = 0;
   int born = 0;
   int died = kNever;
   bool emptied = false;    // freed while tensors still pointed at it
-  bool is_result = false;  // the storage of one of its statement's results
+  bool is_result = false;  // the storage of one of its statement's results, or of a `.grad`
+  bool is_owned = false;   // the storage of a parameter or buffer
+  bool collected = false;  // freed by the collector
+  int tensor = -1;         // the result, if the program has a name for it
+  std::string holder;      // such as "module.last_input", if that is known
 };
 
 struct Trace {
@@ -96,8 +112,7 @@ struct Trace {
   // For layers that may keep caches: the bytes alive after each repeat of the program, until
   // they stop rising.
   std::vector<int64_t> bytes_by_round;
+  bool still_growing = false;  // when the repeats ran out
 };
-
-inline constexpr size_t kGrowthRounds = 64;
 
 }  // namespace gradsmith::harness

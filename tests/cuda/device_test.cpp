@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "gradsmith/harness/check/check.h"
+#include "gradsmith/harness/check/judge.h"
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/impl/autograd/engine.h"
@@ -178,7 +178,7 @@ TEST_F(Gpu, ProgramsAgreeWithLibTorch) {
   for (const harness::Program& program : programs) {
     const harness::Judgement judgement = judge(program, subject);
     ASSERT_EQ(judgement.verdict, harness::Verdict::Pass)
-        << to_text(program) << judgement.finding.value_or(harness::Finding()).message;
+        << to_text(program) << judgement.first().value_or(harness::Finding()).message;
   }
 }
 
@@ -187,7 +187,7 @@ TEST_F(Gpu, PlantedFaultsAreFound) {
     const harness::Subject subject = demo.subject(false).on_cuda();
     bool found = false;
     for (int position = 0; position < 2000 && !found; ++position) {
-      const auto finding = judge(harness::nth_program(0, position, subject.layer), subject).finding;
+      const auto finding = judge(harness::nth_program(0, position, subject.layer), subject).first();
       found = finding && finding->kind == demo.kind;
     }
     EXPECT_TRUE(found) << demo.name;

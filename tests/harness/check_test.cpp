@@ -72,7 +72,7 @@ TEST(Sharpness, ATenthOfAPercentShowsInEveryOp) {
       for (float& value : changed) value *= 1.001F;
       values = std::make_shared<std::vector<float>>(std::move(changed));
       const Trace reference = record(program, data, subject.reference, {.guide = &skewed});
-      const Finding finding = check(program, skewed, reference, false).finding.value_or(Finding());
+      const Finding finding = check(program, skewed, reference, false).first().value_or(Finding());
       EXPECT_EQ(finding.statement, step) << expression;
       EXPECT_EQ(finding.kind, step == 3 ? Kind::ValueOutput : Kind::ValueGrad) << expression;
     }

@@ -24,11 +24,11 @@ class Planted : public testing::TestWithParam<size_t> {
 int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
   for (int position = 0; position < kPrograms; ++position) {
     const Program program = nth_program(seed, position, subject.layer);
-    const std::optional<Finding> finding = judge(program, subject).finding;
+    const std::optional<Finding> finding = judge(program, subject).first();
     if (!finding || finding->kind != kind) continue;
     const std::string wanted = signature(*finding, program);
     const auto still_fails = [&](const Program& candidate) {
-      const std::optional<Finding> again = judge(candidate, subject).finding;
+      const std::optional<Finding> again = judge(candidate, subject).first();
       return again && signature(*again, candidate) == wanted;
     };
     return reduce(program, subject.layer, still_fails, 3000).size();

@@ -47,7 +47,7 @@ TEST(Isolation, AHangIsAFindingAtItsStatement) {
   const Subject subject = fragile<true>();
   const Judgement judgement = Worker(subject, Seconds(1)).judge(parse(kUnderNoGrad));
   EXPECT_EQ(summary(judgement), "hang: the subject made no progress for 1 s");
-  EXPECT_EQ(judgement.finding.value_or(Finding()).statement, 2);
+  EXPECT_EQ(judgement.first().value_or(Finding()).statement, 2);
 }
 
 TEST(Isolation, ACrashOfTheReferenceIsNotBlamedOnTheSubject) {

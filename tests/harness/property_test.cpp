@@ -62,7 +62,7 @@ TEST(Property, MutantsHaveNoFindings) {
     program = cross(program, other, choices);
     for (int i = 0; i < 5 && program.size() > 0; ++i) program = mutate(program, choices);
     const Judgement judgement = judge(program, subject);
-    if (judgement.finding) RC_FAIL(to_text(program) + summary(judgement));
+    if (judgement.first()) RC_FAIL(to_text(program) + summary(judgement));
   };
   EXPECT_EQ(counterexample(300, property), "");
 }

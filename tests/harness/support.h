@@ -4,6 +4,7 @@
 #include <string>
 
 #include "gradsmith/harness/check/check.h"
+#include "gradsmith/harness/check/judge.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/subjects/registry.h"
 
@@ -16,8 +17,8 @@ inline Subject subject_named(const std::string& name) {
 
 // "pass", or the verdict with its finding or reason.
 inline std::string summary(const Judgement& judgement) {
-  if (judgement.finding) {
-    return std::string(to_text(judgement.finding->kind)) + ": " + judgement.finding->message;
+  if (judgement.first()) {
+    return std::string(to_text(judgement.first()->kind)) + ": " + judgement.first()->message;
   }
   if (judgement.verdict == Verdict::Pass) return "pass";
   return std::string(to_text(judgement.verdict)) + ": " + judgement.reason;

@@ -1,4 +1,4 @@
-// Internal: the command's dealings with the file system. These throw harness::InputError.
+// Folders of programs. These throw InputError.
 #pragma once
 
 #include <filesystem>
@@ -6,14 +6,16 @@
 
 #include "gradsmith/harness/report/report.h"
 
-namespace gradsmith::cli {
+namespace gradsmith::harness {
 
-// A file itself, or the `.grad` files anywhere under a folder, in order.
+// The `.grad` files anywhere under a folder, in order.
+std::vector<std::filesystem::path> programs_under(const std::filesystem::path& folder);
+// A file itself, or the programs under a folder, which must have some.
 std::vector<std::filesystem::path> programs_at(const std::filesystem::path& path);
 
 // Fails now, so that no run is lost to a folder that cannot take its findings.
 void prepare_folder(const std::filesystem::path& folder);
 // Each finding as a `.grad` file named after its content, so earlier ones are never replaced.
-void save_findings(const harness::Report& report, const std::filesystem::path& folder);
+void save_findings(const Report& report, const std::filesystem::path& folder);
 
-}  // namespace gradsmith::cli
+}  // namespace gradsmith::harness

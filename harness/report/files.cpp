@@ -1,4 +1,4 @@
-#include "gradsmith/cli/files.h"
+#include "gradsmith/harness/report/files.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -9,29 +9,34 @@
 
 #include "gradsmith/harness/program/text.h"
 
-namespace gradsmith::cli {
+namespace gradsmith::harness {
 namespace {
 
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail(const fs::path& path, std::string_view cause) {
-  throw harness::InputError(fmt::format("{}: {}", path.string(), cause));
+  throw InputError(fmt::format("{}: {}", path.string(), cause));
 }
 
 }  // namespace
 
-std::vector<fs::path> programs_at(const fs::path& path) {
+std::vector<fs::path> programs_under(const fs::path& folder) {
   std::vector<fs::path> files;
   try {
-    if (!fs::is_directory(path)) return {path};
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
       if (entry.path().extension() == ".grad" && !entry.is_directory()) files.push_back(entry);
     }
   } catch (const fs::filesystem_error& error) {
-    fail(path, error.code().message());
+    fail(folder, error.code().message());
   }
-  if (files.empty()) fail(path, "the folder has no .grad programs");
   std::ranges::sort(files);
+  return files;
+}
+
+std::vector<fs::path> programs_at(const fs::path& path) {
+  if (std::error_code error; !fs::is_directory(path, error)) return {path};
+  std::vector<fs::path> files = programs_under(path);
+  if (files.empty()) fail(path, "the folder has no .grad programs");
   return files;
 }
 
@@ -42,8 +47,8 @@ void prepare_folder(const fs::path& folder) {
   if (access(folder.c_str(), W_OK) != 0) fail(folder, "the folder is not writable");
 }
 
-void save_findings(const harness::Report& report, const fs::path& folder) {
-  for (const harness::ReportedFinding& found : report.findings) {
+void save_findings(const Report& report, const fs::path& folder) {
+  for (const ReportedFinding& found : report.findings) {
     const std::string text = to_grad_file(found, report.subject);
     const fs::path path = folder / fmt::format("{}-{:016x}.grad", to_text(found.finding.kind),
                                                std::hash<std::string>()(text));
@@ -51,4 +56,4 @@ void save_findings(const harness::Report& report, const fs::path& folder) {
   }
 }
 
-}  // namespace gradsmith::cli
+}  // namespace gradsmith::harness

@@ -1,0 +1,38 @@
+# gradsmith_add_checks(NAME SOURCES ... [LIBRARIES ...]) builds sources that use GRADSMITH_REGISTER as
+#   NAME          the command
+#   NAME_test     a GoogleTest program, if GoogleTest is found
+#   NAME_fuzzer   a libFuzzer target, if the compiler has libFuzzer
+function(gradsmith_add_checks name)
+  cmake_parse_arguments(PARSE_ARGV 1 checks "" "" "SOURCES;LIBRARIES")
+  if(NOT checks_SOURCES OR checks_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "usage: gradsmith_add_checks(NAME SOURCES ... [LIBRARIES ...])")
+  endif()
+  add_library(${name}_layers OBJECT ${checks_SOURCES})
+  target_link_libraries(${name}_layers PUBLIC gradsmith::gradsmith ${checks_LIBRARIES})
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_layers gradsmith::main)
+
+  if(NOT TARGET GTest::gtest)
+    find_package(GTest QUIET)
+  endif()
+  if(TARGET GTest::gtest)
+    add_executable(${name}_test "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/gtest_main.cpp")
+    target_link_libraries(${name}_test PRIVATE ${name}_layers GTest::gtest)
+    include(GoogleTest)
+    gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  else()
+    message(WARNING "gradsmith: leaving out ${name}_test, as GoogleTest was not found")
+  endif()
+
+  include(CheckCXXSourceCompiles)
+  set(CMAKE_REQUIRED_LINK_OPTIONS -fsanitize=fuzzer)
+  check_cxx_source_compiles([[extern "C" int LLVMFuzzerTestOneInput() { return 0; }]] GRADSMITH_HAS_LIBFUZZER)
+  if(GRADSMITH_HAS_LIBFUZZER)
+    add_executable(${name}_fuzzer ${checks_SOURCES})
+    target_compile_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+    target_link_libraries(${name}_fuzzer PRIVATE gradsmith::gradsmith gradsmith::fuzzer ${checks_LIBRARIES})
+  else()
+    message(STATUS "gradsmith: leaving out ${name}_fuzzer, as the compiler has no libFuzzer")
+  endif()
+endfunction()

@@ -1,0 +1,87 @@
+// Internal: what the public header's templates and macros expand to.
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace gradsmith {
+struct Check;
+struct Report;
+}  // namespace gradsmith
+
+namespace gradsmith::detail {
+
+struct Access;
+using Tensors = std::vector<at::Tensor>;
+inline constexpr size_t kMostInputs = 8;
+
+struct Instance {
+  std::shared_ptr<torch::nn::Module> module;  // null for a function
+  std::function<Tensors(const Tensors&)> forward;
+};
+
+struct Registration {
+  const char* name;
+  const char* file;
+  int line;
+  Check (*describe)();
+};
+bool add_registration(const Registration& registration);
+const std::vector<Registration>& registrations();
+// With the registration's name in its signatures.
+Report check(const Check& what, const std::string& name);
+
+template <class Value>
+void flatten(const Value& value, Tensors& tensors) {
+  if constexpr (std::is_convertible_v<Value, at::Tensor>) {
+    if (value.defined()) tensors.push_back(value);
+  } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+    std::apply([&](const auto&... each) { (flatten(each, tensors), ...); }, value);
+  } else if constexpr (requires { value.begin(); }) {
+    for (const auto& each : value) flatten(each, tensors);
+  } else if constexpr (requires { value.has_value(); }) {
+    if (value) flatten(*value, tensors);
+  }
+}
+
+// Calls the function with as many arguments as there are inputs.
+template <class Function, class... Taken>
+Tensors spread(Function& function, const Tensors& inputs, Taken... taken) {
+  if constexpr (sizeof...(Taken) < kMostInputs) {
+    if (inputs.size() > sizeof...(Taken)) return spread(function, inputs, taken..., inputs[sizeof...(Taken)]);
+  }
+  if constexpr (sizeof...(Taken) > 0) {
+    if constexpr (std::is_invocable_v<Function&, Taken&...>) {
+      if (inputs.size() == sizeof...(Taken)) {
+        Tensors outputs;
+        flatten(function(taken...), outputs);
+        return outputs;
+      }
+    }
+  }
+  throw std::invalid_argument("it does not take " + std::to_string(inputs.size()) + " tensor(s)");
+}
+
+template <class Layer>
+Instance instance_of(Layer layer) {
+  if constexpr (requires { layer.ptr(); }) {
+    return instance_of(layer.ptr());
+  } else if constexpr (std::is_convertible_v<Layer, std::shared_ptr<torch::nn::Module>>) {
+    const auto forward = [layer](auto&... inputs) -> decltype(layer->forward(inputs...)) {
+      return layer->forward(inputs...);
+    };
+    return {layer, instance_of(forward).forward};
+  } else {
+    static_assert(!std::is_base_of_v<torch::nn::Module, Layer>, "return a module in a holder or a shared_ptr");
+    return {nullptr, [layer](const Tensors& inputs) mutable { return spread(layer, inputs); }};
+  }
+}
+
+}  // namespace gradsmith::detail

@@ -1,0 +1,300 @@
+#include "gradsmith/harness/check/black_box_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "gradsmith/harness/check/memory_check.h"
+#include "gradsmith/harness/check/values.h"
+#include "gradsmith/harness/program/black_box.h"
+
+namespace gradsmith::harness {
+namespace {
+
+bool computed_a_gradient(const Step& step) {
+  return std::ranges::any_of(step.observations, [](const auto& each) {
+    const auto is_notable = [](float x) { return std::fabs(x) > 1e-3F; };
+    return each.first.aspect <= Aspect::Grad && each.second.values &&
+           std::ranges::any_of(*each.second.values, is_notable);
+  });
+}
+
+class Checker {
+ public:
+  Checker(const Program& program, const Trace& subject, const Trace& oracle, bool replayed,
+          const Noise& noise)
+      : program_(program),
+        box_(*program.black_box),
+        subject_(subject),
+        oracle_(oracle),
+        replayed_(replayed),
+        model_(program, replayed),
+        values_(program, noise, replayed, tally()) {}
+
+  BlackBoxJudgement run() && {
+    const int end = program_.size();
+    for (int index = 0; index < end && !stopped_; ++index) check_statement(index);
+    if (!stopped_) {
+      check_answers(end, {});
+      add(check_retention(program_, model_, released_, subject_, box_.traits.persistent_state));
+    }
+    for (Finding& finding : check_black_box_leaks(program_, subject_)) add(std::move(finding));
+    Judgement& judgement = result_.judgement;
+    if (!stopped_ && !compared_something_) {
+      stop(Verdict::Inconclusive, -1, "the program computes nothing to compare");
+    }
+    return {std::move(judgement), result_.outran_reference_at};
+  }
+
+ private:
+  Tally& tally() { return result_.judgement.tally; }
+
+  void stop(Verdict verdict, int statement, std::string_view reason) {
+    stopped_ = true;
+    result_.judgement.verdict = verdict;
+    result_.judgement.reason = reason;
+    result_.judgement.reason_at = statement;
+  }
+
+  void add(std::optional<Finding> finding) {
+    if (!finding) return;
+    finding->layer = box_.type;
+    finding->evidence.replayed = replayed_;
+    finding->evidence.refused = refused_;
+    finding->evidence.doubtful = doubtful_;
+    overwrote_ = overwrote_ || finding->kind == Kind::Mutation;
+    if (finding->trait.empty() && finding->evidence.test != Test::Memory &&
+        finding->statement < program_.size() && program_.statements[finding->statement].is_pass()) {
+      const auto watches = [](const Statement& s) { return s.op == Op::Hook || s.op == Op::RetainGrad; };
+      if (box_.outputs.size() > 1 && !box_.traits.one_node && std::ranges::any_of(program_.statements, watches)) {
+        finding->trait = "one_node";
+      }
+      if (second_order_) finding->trait = "once_differentiable";
+    }
+    result_.judgement.findings.push_back(std::move(*finding));
+  }
+
+  Finding found(Kind kind, int index, std::string role, std::string message) const {
+    return black_box_finding(program_, kind, index, std::move(role), std::move(message));
+  }
+
+  // Whether the subject had no right to raise, given that the oracle did not.
+  bool owed_an_answer(const Prediction& prediction, const Step& actual, const Step& expected) const {
+    // `backward` shows an input that is unused on one side as grad.presence.
+    if (actual.error == ErrorClass::UnusedInput || values_.is_wild()) return false;
+    if (actual.error == ErrorClass::Modified && overwrote_) return false;
+    if (prediction.contract == Contract::MustSucceed) return true;
+    // The model does not follow what a second graph saves, but the graph must be there.
+    return prediction.order == 2 && prediction.contract == Contract::Either &&
+           !prediction.disturbed && !prediction.calls.empty() && computed_a_gradient(expected) &&
+           actual.error != ErrorClass::Freed && actual.error != ErrorClass::Modified &&
+           actual.error != ErrorClass::NotTrainable;
+  }
+
+  Finding refusal(int index, const Prediction& prediction, const Step& actual) const {
+    if (actual.error == ErrorClass::Misshapen) {
+      Finding finding = found(Kind::Metadata, index, "output", actual.message);
+      finding.evidence.test = Test::Shapes;
+      return finding;
+    }
+    Finding finding = found(Kind::ErrorUnexpected, index, "",
+                            fmt::format("expected success, actual the error \"{}\"", actual.message));
+    finding.error = to_text(actual.error);
+    if (actual.error == ErrorClass::Emptied) {
+      finding.kind = Kind::MemoryFreedEarly;
+    } else if (prediction.sibling_consumed) {
+      finding.kind = Kind::GraphCoarse;
+      finding.message = "a backward from one output broke an independent one: " + finding.message;
+      finding.trait = "one_node";
+    } else if (program_.statements[index].op == Op::Call &&
+               (actual.error == ErrorClass::WriteToLeaf || actual.error == ErrorClass::Overlap)) {
+      finding.trait = "inplace";
+    }
+    return finding;
+  }
+
+  void only_oracle_raised(int index, const Prediction& prediction, const Step& expected) {
+    const bool is_eager = box_.has_reference && !replayed_;
+    const bool lost_saved =
+        expected.error == ErrorClass::Freed || expected.error == ErrorClass::Modified;
+    if (is_eager && prediction.contract == Contract::MustFail && lost_saved &&
+        !box_.traits.one_node) {
+      Finding finding =
+          found(Kind::ErrorMissing, index, "",
+                fmt::format("expected the error \"{}\", actual success", expected.message));
+      finding.error = to_text(expected.error);
+      finding.evidence.test = Test::Raises;
+      add(std::move(finding));
+    } else if (is_eager && lost_saved && prediction.order == 1 &&
+               program_.statements[index].is_pass()) {
+      result_.outran_reference_at = index;
+    }
+    const bool owed = prediction.contract == Contract::MustSucceed;
+    stop(owed ? Verdict::Unsupported : Verdict::Inconclusive, index,
+         "only the oracle raises: " + expected.message);
+  }
+
+  void check_errors(int index, const Prediction& prediction) {
+    const Step& actual = subject_.steps[index];
+    const Step& expected = oracle_.steps[index];
+    const Statement& s = program_.statements[index];
+    if (actual.status == Status::Done) return only_oracle_raised(index, prediction, expected);
+    if (expected.status == Status::Done) {
+      if (actual.error == ErrorClass::Misshapen || owed_an_answer(prediction, actual, expected)) {
+        add(refusal(index, prediction, actual));
+      }
+      // From anything but a pass, the two sides go on in different states.
+      stopped_ = !s.is_pass();
+    } else if (prediction.contract == Contract::MustSucceed &&
+               (expected.error == ErrorClass::Other || s.layer.id >= 0)) {
+      return stop(Verdict::Unsupported, index,
+                  fmt::format("{} raises too: {}",
+                              box_.has_reference ? "the reference" : "a fresh instance",
+                              expected.message));
+    } else if (tally().refused++ == 0) {
+      result_.judgement.reason = "both sides raise: " + expected.message;
+      result_.judgement.reason_at = index;
+    }
+    refused_.push_back(index);
+    compared_something_ = true;
+    if (s.is_pass()) values_.follow_failure(actual);
+  }
+
+  void check_flags(int index, int tensor) {
+    const auto actual = actual_flags_.find(tensor);
+    const auto expected = expected_flags_.find(tensor);
+    // A result that one side lacks is a matter of presence.
+    if (actual == actual_flags_.end() || expected == expected_flags_.end()) {
+      diverged_.insert(tensor);
+      return;
+    }
+    const Flags& got = actual->second;
+    const Flags& wanted = expected->second;
+    const std::string& name = program_.tensors[tensor].name;
+    if (got == wanted) return;
+    const std::string role = role_of(program_, index, tensor);
+    if (got.emptied) {
+      Finding finding = found(Kind::MemoryFreedEarly, index, role,
+                              "the storage of " + name + " was freed while the caller holds it");
+      finding.evidence = {Test::Whole, {Aspect::Value, tensor}};
+      stopped_ = true;
+      return add(std::move(finding));
+    }
+    const bool only_history = got.shape == wanted.shape && got.dtype == wanted.dtype;
+    // Whether a gradient has a graph is open, and shows when that graph is used.
+    if (only_history && from_create_graph_.contains(tensor)) return;
+    diverged_.insert(tensor);
+    const bool is_output = role == "output" && program_.tensors[tensor].layer < 0;
+    const bool shares_a_node = only_history && is_output && got.requires_grad &&
+                               !wanted.requires_grad && box_.outputs.size() > 1 &&
+                               program_.statements[std::min(index, program_.size() - 1)].options.mode == Mode::Grad;
+    if (shares_a_node && box_.traits.one_node) return;
+    Finding finding =
+        found(Kind::Metadata, index, role,
+              fmt::format("{}: expected {}; actual {}", name, describe(wanted), describe(got)));
+    finding.evidence = {only_history ? Test::History : Test::Shapes, {Aspect::Value, tensor}};
+    finding.evidence.requires_grad = wanted.requires_grad;
+    finding.evidence.is_leaf = wanted.is_leaf;
+    if (shares_a_node) finding.trait = "one_node";
+    add(std::move(finding));
+    stopped_ = stopped_ || !is_output;
+  }
+
+  void check_answers(int index, const Prediction& prediction) {
+    const Step& actual = subject_.steps[index];
+    const Step& expected = oracle_.steps[index];
+    if (const auto& lapse = actual.lapse) {
+      const bool emptied = lapse->error == ErrorClass::Emptied;
+      Finding finding = found(emptied ? Kind::MemoryFreedEarly : Kind::Mutation, index,
+                              emptied ? "saved" : "input", lapse->message);
+      finding.evidence = {emptied ? Test::Repeats : Test::Declared, {Aspect::Value, lapse->tensor}};
+      add(std::move(finding));
+      stopped_ = emptied;
+    }
+    std::set<int> changed;
+    for (const auto& [step, flags] :
+         {std::pair(&actual, &actual_flags_), std::pair(&expected, &expected_flags_)}) {
+      for (const auto& [tensor, each] : step->flags) {
+        (*flags)[tensor] = each;
+        changed.insert(tensor);
+      }
+    }
+    for (const int tensor : changed) check_flags(index, tensor);
+    if (stopped_) return;
+    for (Finding& finding : values_.check(index, prediction, actual, expected)) {
+      add(std::move(finding));
+    }
+  }
+
+  bool uses_any(const Statement& s, const std::set<int>& tensors) const {
+    const auto is_one = [&](const Name& name) { return tensors.contains(name.id); };
+    return s.op != Op::Del &&
+           (std::ranges::any_of(s.operands, is_one) || std::ranges::any_of(s.inputs, is_one));
+  }
+
+  void check_statement(int index) {
+    const Statement& s = program_.statements[index];
+    const Step& actual = subject_.steps[index];
+    const Step& expected = oracle_.steps[index];
+    if (actual.status == Status::Skipped) {
+      ++tally().not_run;
+      return model_.skip(index);
+    }
+    if (uses_any(s, diverged_) || expected.status == Status::Skipped) {
+      return stop(Verdict::Inconclusive, index, "a tensor has a history on one side only");
+    }
+    const Prediction prediction = model_.predict(s);
+    if (!prediction.unsupported.empty()) {
+      return stop(Verdict::Unsupported, index, prediction.unsupported);
+    }
+    if (expected.error == ErrorClass::Unsupported || expected.error == ErrorClass::Misshapen) {
+      return stop(Verdict::Unsupported, index, expected.message);
+    }
+    tally().count(s, prediction.contract);
+    second_order_ = s.options.create_graph || prediction.order > 1;
+    if (s.options.create_graph || uses_any(s, from_create_graph_)) {
+      for (const Name& result : s.results) from_create_graph_.insert(result.id);
+      if (s.op == Op::ReluInPlace) from_create_graph_.insert(s.operands[0].id);
+    }
+    const bool succeeded = actual.status == Status::Done && expected.status == Status::Done;
+    if (succeeded) {
+      if (prediction.contract != Contract::MustSucceed) doubtful_.push_back(index);
+      compared_something_ = compared_something_ || s.op == Op::Call;
+      check_answers(index, prediction);
+    } else {
+      check_errors(index, prediction);
+    }
+    if (stopped_) return;
+    for (const int call : model_.apply(index, succeeded)) released_[call] = index;
+  }
+
+  const Program& program_;
+  const BlackBox& box_;
+  const Trace& subject_;
+  const Trace& oracle_;
+  bool replayed_;
+  BlackBoxJudgement result_;
+  Model model_;
+  BlackBoxValues values_;
+  std::map<int, Flags> actual_flags_;
+  std::map<int, Flags> expected_flags_;
+  std::set<int> diverged_;
+  std::set<int> from_create_graph_;
+  std::map<int, int> released_;
+  std::vector<int> refused_;
+  std::vector<int> doubtful_;
+  bool stopped_ = false;
+  bool overwrote_ = false;
+  bool second_order_ = false;
+  bool compared_something_ = false;
+};
+
+}  // namespace
+
+BlackBoxJudgement check_black_box(const Program& program, const Trace& subject, const Trace& oracle,
+                                  bool replayed, const Noise& noise) {
+  return Checker(program, subject, oracle, replayed, noise).run();
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,118 @@
+// The legal differences between a user's layer and its oracle, as far as they follow from the
+// program alone. What they rule out is unsupported, so the generator never writes it.
+#include <algorithm>
+#include <unordered_set>
+
+#include "gradsmith/harness/model/model.h"
+#include "gradsmith/harness/program/black_box.h"
+
+namespace gradsmith::harness {
+
+const BlackBox* Model::box_at(int call) const {
+  return call < 0 ? nullptr : black_box_of(program_, program_.statements[call]);
+}
+
+bool Model::has_eager_reference() const { return program_.black_box->has_reference && !replayed_; }
+
+bool Model::has_siblings(int call) const {
+  return box_at(call) != nullptr && program_.statements[call].results.size() > 1;
+}
+
+void Model::predict_black_box(const Statement& s, Prediction& prediction) const {
+  const BlackBox& box = *program_.black_box;
+  // One output may feed another, and only a reference says what is seen of it then.
+  const auto watch = [&](const Name& name) {
+    if (has_siblings(vars_[name.id].call) && (!has_eager_reference() || box.traits.one_node)) {
+      prediction.unsupported =
+          "watching the gradient of one of several outputs needs a reference, and no one_node";
+    }
+  };
+  if (s.op == Op::Hook || s.op == Op::RetainGrad) watch(s.operands[0]);
+  std::ranges::for_each(s.inputs, watch);
+  for (const Name& name : s.inputs) {
+    const int call = vars_[name.id].call;
+    if (has_siblings(call) && calls_[call].watched) {
+      prediction.unsupported = "naming one output in inputs runs the hooks of all that share its node";
+    }
+  }
+  if (s.op != Op::Call || black_box_of(program_, s) == nullptr) return;
+  for (size_t i = 0; i < s.operands.size(); ++i) {
+    if (box.inputs[i].constant && requires_grad(s.operands[i].id)) {
+      prediction.unsupported = "an input that has no gradient requires one";
+    }
+  }
+}
+
+void Model::judge_black_box(const Statement& pass, const Node& node, Prediction& prediction) const {
+  const BlackBox& box = *box_at(node.call);
+  if (pass.options.create_graph) {
+    const auto has_changed = [&](const Saved& saved) {
+      return storages_[saved.storage].detaches != saved.detaches ||
+             (saved.tensor >= 0 && saved.had_edge != has_edge(saved.tensor));
+    };
+    if (box.traits.once_differentiable) {
+      prediction.unsupported = "create_graph through a layer that is once_differentiable";
+    } else if (!has_eager_reference()) {
+      prediction.unsupported = "create_graph through the layer needs a reference";
+    } else if (std::ranges::any_of(node.saved, has_changed)) {
+      prediction.unsupported = "create_graph through a call whose tensors changed flags since";
+    }
+  }
+  // A second derivative passes through an output only if the layer happened to save it.
+  const auto is_output = [&](const Name& name) { return vars_[name.id].call == node.call; };
+  if (prediction.order > 1 &&
+      (calls_[node.call].watched || std::ranges::any_of(pass.inputs, is_output))) {
+    prediction.unsupported = "a second derivative while the gradient of an output is watched";
+  }
+}
+
+void Model::note_watchers(const Statement& s) {
+  const auto watch = [&](const Name& name) {
+    if (vars_[name.id].call >= 0) calls_[vars_[name.id].call].watched = true;
+  };
+  if (s.op == Op::Hook || s.op == Op::RetainGrad) watch(s.operands[0]);
+  // Naming a tensor in backward's inputs makes it retain its gradient for good.
+  if (s.op == Op::Backward) std::ranges::for_each(s.inputs, watch);
+}
+
+void Model::consume_entangled(const Node& node) {
+  for (const BlackBox::Tie& tie : box_at(node.call)->outputs[node.output].ties) {
+    if (tie.source >= 0 && !node.saved[tie.source].had_edge) continue;
+    for (const int id : calls_[node.call].nodes) {
+      Node& sibling = nodes_[id];
+      if (sibling.output == tie.output && sibling.state == State::Live) sibling.state = State::Unknown;
+    }
+  }
+}
+
+// Which inputs a user's layer leads to may depend on its data, so what lies behind it may not run.
+std::unordered_set<int> Model::ahead_of_black_boxes(const Statement& pass) {
+  std::unordered_set<int> ahead;
+  for (const Name& root : pass.operands) ahead.insert(edge(root.id));
+  for (auto id = running_.rbegin(); id != running_.rend(); ++id) {
+    const Node& node = nodes_[*id];
+    if (ahead.contains(*id) && box_at(node.call) == nullptr) {
+      ahead.insert(node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return ahead;
+}
+
+std::vector<bool> Model::needed_storage() const {
+  std::vector<bool> needed(storages_.size());
+  for (const Var& var : vars_) {
+    if (var.storage >= 0 && (var.alive || var.trainable || var.accumulator >= 0)) {
+      needed[var.storage] = true;
+    }
+  }
+  for (const Node& node : nodes_) {
+    if (node.call >= 0 ? node.fully_consumed : node.state == State::Consumed) continue;
+    for (const Saved& saved : node.saved) needed[saved.storage] = true;
+  }
+  std::vector<bool> by_tensor;
+  by_tensor.reserve(vars_.size());
+  for (const Var& var : vars_) by_tensor.push_back(var.storage < 0 || needed[var.storage]);
+  return by_tensor;
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,41 @@
+#include "gradsmith/harness/program/black_box.h"
+
+#include <algorithm>
+
+namespace gradsmith::harness {
+
+Precision precision_of(DType dtype) {
+  if (dtype == DType::BF16) return {0x1p-6, 0x1p-9, 0x1p-8};
+  if (dtype == DType::F16) return {0x1p-9, 0x1p-12, 0x1p-11};
+  return {};
+}
+
+Shape BlackBox::Input::shape_for(int64_t batch) const {
+  Shape sizes = shape;
+  if (batched) sizes[0] = batch;
+  return sizes;
+}
+
+Shape BlackBox::Output::shape_for(int64_t batch) const {
+  Shape sizes = base;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    sizes[d] = std::max<int64_t>(0, sizes[d] + batch * slope[d]);
+  }
+  return sizes;
+}
+
+bool BlackBox::has_batch() const { return std::ranges::any_of(inputs, &Input::batched); }
+
+int64_t BlackBox::batch_of(const Program& program, const Statement& call) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = program.type(call.operands[i]).shape;
+    if (inputs[i].batched && !shape.empty()) return shape[0];
+  }
+  return batch;
+}
+
+const BlackBox* black_box_of(const Program& program, const Statement& s) {
+  return s.layer.id < 0 ? nullptr : program.layers[s.layer.id].signature.black_box.get();
+}
+
+}  // namespace gradsmith::harness

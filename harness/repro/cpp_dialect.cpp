@@ -1,0 +1,237 @@
+#include "gradsmith/harness/repro/dialect.h"
+
+namespace gradsmith::harness {
+
+const Dialect kCpp{
+    .torch = "torch::",
+    .list = "{{{}}}",
+    .yes = "true",
+    .no = "false",
+    .f32 = "torch::kFloat",
+    .bf16 = "torch::kBFloat16",
+    .f16 = "torch::kHalf",
+    .f64 = "torch::kDouble",
+    .dense_copy = "{}.clone(torch::MemoryFormat::Contiguous)",
+    .gelu = "torch::gelu({})",
+    .member = "member({}, {})",
+    .grad = "{}.grad()",
+    .has_grad = "{}.defined()",
+    .lacks_grad = "!{}.defined()",
+    .has_history = "{0}.requires_grad() == {1} && {0}.is_leaf() == {2}",
+    .has_type = "{0}.sizes().vec() == std::vector<int64_t>{1} && {0}.scalar_type() == {2}",
+    .is_whole = "{0}.numel() > 0 && {0}.storage().nbytes() > 0",
+    .is_finite = "{}.isfinite().all().item<bool>()",
+    .is_declared = "given.equal({}) ||\n    (given._version() > version && "
+                   "(!node || given.grad_fn() != node))",
+    .backward = "torch::autograd::backward({roots}, {cotangents}, {retain}, {create}, {inputs})",
+    .gradients =
+        "torch::autograd::grad({roots}, {inputs}, {cotangents}, {retain}, {create}, {unused})",
+    .call = "call({}, {})",
+
+    .comment = "// {} ",
+    .end = ";",
+    .bind = "{} = {};",
+    .bind_all = "unpack({value}, {{{addresses}}});",
+    .drop = "{}.reset();",
+    .hook = "{}.register_hook([](const torch::Tensor& g) {{ return g.defined() ? g * {} : g; }});",
+    .step = "for (torch::Tensor p : Tensors{}) {{\n  if (p.grad().defined()) p.sub_(p.grad() * {});\n}}",
+    .clear_grads = "for (torch::Tensor t : Tensors{}) t.mutable_grad().reset();",
+    .train = "{}.module->train({});",
+    .seed = "torch::manual_seed({});",
+    .assertion = "EXPECT_TRUE(({})) << {};",
+    .snapshot_version = "version = given._version();\nnode = given.grad_fn();",
+    .give_back = "return {};",
+
+    .indent = "  ",
+    .no_grad = "{{\n  const torch::NoGradGuard guard;\n{}\n}}",
+    .inference = "{{\n  const c10::InferenceMode guard;\n{}\n}}",
+    .tolerating = "try {{\n{}\n}} catch (const std::exception&) {{  // This raises, as it may.\n}}",
+    .may_refuse = "try {{\n{}\n}} catch (const std::exception&) {{\n"
+                  "  return {{}};  // A correct layer may refuse.\n}}",
+    .must_raise = "try {{\n{}\n  ADD_FAILURE() << \"this must raise\";\n"
+                  "}} catch (const std::exception&) {{\n}}",
+
+    .opening = R"({heading}
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <gtest/gtest.h>
+#include <torch/torch.h>
+#include <unistd.h>
+{preamble}
+void unpack(const Tensors& values, const std::vector<torch::Tensor*>& names) {{
+  TORCH_CHECK(values.size() == names.size(), "got ", values.size(), " tensors");
+  for (size_t i = 0; i < values.size(); ++i) *names[i] = values[i];
+}}
+)",
+    .normal = R"(
+torch::Tensor hashed_normal(at::IntArrayRef shape, uint32_t seed, uint32_t stream = 0,
+                            bool outliers = false) {
+  const auto mix = [](uint32_t x) {
+    x = (x ^ x >> 16) * 0x7FEB352DU;
+    x = (x ^ x >> 15) * 0x846CA68BU;
+    return x ^ x >> 16;
+  };
+  const torch::Tensor values = torch::empty(shape);
+  for (uint32_t i = 0, at = mix(seed + stream * 0x9E3779B9U); i < values.numel(); ++i, at += 2) {
+    const uint32_t a = mix(at), b = mix(at + 1);
+    const int total = a % 65536 + a / 65536 + b % 65536 + b / 65536;
+    values.data_ptr<float>()[i] = (total - 131070) / 37837.F * (outliers && mix(a) % 64 == 0 ? 100 : 1);
+  }
+  return values;
+}
+)",
+    .members = R"(
+using Names = std::vector<std::vector<const char*>>;
+
+torch::Tensor member(const CheckedLayer& layer, const std::vector<const char*>& names) {
+  auto found = layer.module->named_parameters();
+  found.update(layer.module->named_buffers());
+  return found[found.contains(names[0]) ? names[0] : names.back()];
+}
+)",
+    .build = R"(
+CheckedLayer build_layer([[maybe_unused]] uint32_t seed) {{
+  {seed}
+  const CheckedLayer layer = make_layer();
+{changes}  return layer;
+}}
+)",
+    .vary = "  {}.detach().mul_(1 + {} / 8);\n",
+    .fill = "  {}.detach().copy_({} / 10);\n",
+    .copy = R"(
+CheckedLayer copy_layer(const CheckedLayer& layer) {{
+  {seed}
+  const CheckedLayer other = {make}();
+  for (const auto& names : Names{members}) {{
+    member(other, names).detach().copy_(member(layer, names).detach());
+  }}
+{training}  return other;
+}}
+)",
+    .copy_training = "  other.module->train(layer.module->is_training());\n",
+    .fresh = R"(
+// Each forward and backward runs on a new copy of the layer, so history cannot matter.
+struct Replay : torch::autograd::Function<Replay> {{
+  struct Snapshot {{
+    CheckedLayer layer;
+    Tensors inputs;
+    uint64_t seed;
+  }};
+  static inline std::vector<Snapshot> snapshots;
+
+  static Tensors run(size_t call, CheckedLayer& fresh, Tensors& leaves) {{
+    const auto& [layer, values, seed] = snapshots[call];
+    const c10::InferenceMode ordinary(false);
+    const torch::AutoGradMode recording(true);
+    fresh = copy_layer(layer);
+    Tensors inputs;
+    for (const bool flag : {trainable}) {{
+      leaves.push_back(values[inputs.size()].clone().requires_grad_(flag));
+      inputs.push_back(leaves.back().clone());
+    }}
+    for (const auto& names : Names{parameters}) leaves.push_back(member(fresh, names));
+    {seed}
+    return call_layer(fresh, inputs);
+  }}
+
+  static Tensors forward(torch::autograd::AutogradContext* ctx, at::TensorList, const CheckedLayer* layer) {{
+    ctx->saved_data["call"] = static_cast<int64_t>(snapshots.size() - 1);
+    CheckedLayer fresh;
+    Tensors leaves;
+    Tensors outputs = run(snapshots.size() - 1, fresh, leaves);
+    for (const auto& names : Names{buffers}) member(*layer, names).copy_(member(fresh, names));
+    for (torch::Tensor& y : outputs) y = y.detach().clone();
+    return outputs;
+  }}
+
+  static Tensors backward(torch::autograd::AutogradContext* ctx, const Tensors& grads) {{
+    CheckedLayer fresh;
+    Tensors leaves, roots, cotangents;
+    const Tensors outputs = run(ctx->saved_data["call"].toInt(), fresh, leaves);
+    for (size_t i = 0; i < outputs.size(); ++i) {{
+      if (!outputs[i].requires_grad()) continue;
+      roots.push_back(outputs[i]);
+      cotangents.push_back(grads[i].clone(torch::MemoryFormat::Contiguous));
+    }}
+    torch::autograd::backward(roots, cotangents);
+    for (torch::Tensor& leaf : leaves) leaf = torch::Tensor(leaf.grad());
+    leaves.emplace_back();
+    return leaves;
+  }}
+}};
+
+Tensors call_fresh(const CheckedLayer& layer, const Tensors& inputs) {{
+  const uint64_t seed = at::detail::getDefaultCPUGenerator().current_seed();
+  Tensors sources = inputs, values;
+  for (const torch::Tensor& x : inputs) values.push_back(x.detach().clone(torch::MemoryFormat::Contiguous));
+  for (const auto& names : Names{parameters}) sources.push_back(member(layer, names));
+  Replay::snapshots.push_back({{copy_layer(layer), values, seed}});
+  return Replay::apply(at::TensorList(sources), &layer);
+}}
+)",
+    .seeding = "",
+    .counting = R"(
+struct Counter : c10::Allocator {
+  static inline auto& sizes = *new std::map<void*, int64_t>;
+  static void release(void* data) {
+    sizes.erase(data);
+    c10::free_cpu(data);
+  }
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    sizes[data] = bytes;
+    return {data, data, release, torch::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+int64_t live_bytes() {
+  static Counter counter;
+  c10::SetCPUAllocator(&counter);
+  int64_t total = 0;
+  for (const auto& [data, bytes] : Counter::sizes) total += bytes;
+  return total;
+}
+)",
+    .history = "\nTensors run_history(decltype(call_layer) call{layers}) {{\n{body}\n}}\n\n"
+               "TEST(Repro, Finding) {{\n",
+    .layer_argument = ", const CheckedLayer& {}",
+    .declare_tensors = "torch::Tensor {};\n[[maybe_unused]] int64_t version = 0;\n"
+                       "[[maybe_unused]] std::decay_t<decltype(torch::Tensor().grad_fn())> node;",
+    .layer = "  const CheckedLayer {} = {};\n",
+    .poison = "  at::globalContext().setDeterministicAlgorithms(true, true);  // Fills new tensors with NaN.\n",
+    .alarm = "  alarm(20);\n",
+    .run = "  {};\n",
+    .compare = R"(  const Tensors actual = {actual};
+  if (actual.empty()) return;
+  const Tensors expected = {expected};
+  EXPECT_LE((actual[0].to(torch::kDouble) - expected[0]).abs().max().item<double>(), {allowed:.3g});
+)",
+    .retained = R"(  live_bytes();
+{layers}  Tensors held = {run};
+  const int64_t before = live_bytes();
+  for (torch::Tensor& t : held) t = t.is_leaf() ? t : t.detach();
+  EXPECT_LE(before - live_bytes(), 64) << "bytes that the consumed graph still held";
+)",
+    .leaked = R"(  {warm_up};
+  live_bytes();
+{layers}  const int64_t before = live_bytes();
+  {run};
+  EXPECT_LE(live_bytes() - before, 64) << "bytes alive with only the layer held";
+)",
+    .cycle = "",
+    .growth = R"(  live_bytes();
+{layers}  std::vector<int64_t> sizes;
+  for (int round = 0; round < 1103; ++round) {{  // A bounded history is full before the end.
+    {run};
+    sizes.insert(sizes.begin(), live_bytes());
+  }}
+  EXPECT_TRUE(sizes[0] <= sizes[1] || sizes[1] <= sizes[2]) << sizes[0] - sizes[1] << " bytes more";
+)",
+    .closing = "}\n",
+};
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,419 @@
+#include "gradsmith/harness/repro/history.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/program/data.h"
+#include "gradsmith/harness/program/ops.h"
+
+namespace gradsmith::harness {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+template <class... Arguments>
+std::string fill(std::string_view form, Arguments&&... arguments) {
+  return fmt::format(fmt::runtime(form), std::forward<Arguments>(arguments)...);
+}
+
+std::string_view dtype_name(const Dialect& d, DType dtype) {
+  return std::array{d.f32, d.bf16, d.f16, d.f64}[static_cast<size_t>(dtype)];
+}
+
+class HistoryWriter {
+ public:
+  HistoryWriter(const ReportedFinding& found, const Wording& wording)
+      : program_(found.program),
+        finding_(found.finding),
+        evidence_(found.finding.evidence),
+        box_(*found.program.black_box),
+        w_(wording),
+        d_(wording.dialect) {}
+
+  std::string run() && {
+    const bool runs_to_end = evidence_.test == Test::Memory;
+    for (int index = 0; index < program_.size(); ++index) {
+      if (index > finding_.statement && !runs_to_end) break;
+      if (!lacks_an_operand(program_.statements[index])) write_statement(index);
+    }
+    if (finding_.statement >= program_.size()) write_assertion();
+    write_result();
+    if (!d_.declare_tensors.empty()) {
+      lines_.insert(lines_.begin(), fill(d_.declare_tensors, fmt::join(bound_, ", ")));
+    }
+    return indented(fmt::to_string(fmt::join(lines_, "\n")));
+  }
+
+ private:
+  std::string indented(std::string_view text) const {
+    std::string result(d_.indent);
+    for (const char c : text) (result += c) += c == '\n' ? d_.indent : "";
+    return result;
+  }
+
+  std::string name(int tensor) const {
+    const TensorInfo& info = program_.tensors[tensor];
+    if (info.layer < 0) return identifier(info.name);
+    const LayerInfo& layer = program_.layers[info.layer];
+    return w_.member(identifier(layer.name), box_, tensor - layer.parameters[0], false);
+  }
+
+  Texts names(const std::vector<Name>& tensors) const {
+    Texts texts;
+    for (const Name& each : tensors) texts.push_back(name(each.id));
+    return texts;
+  }
+
+  std::string bind(const std::string& variable, const std::string& value) {
+    bound_.insert(variable);
+    return fill(d_.bind, variable, value);
+  }
+
+  std::string bind_all(const Texts& variables, const std::string& value) {
+    bound_.insert(variables.begin(), variables.end());
+    return fill(d_.bind_all, fmt::arg("names", fmt::to_string(fmt::join(variables, ", "))),
+                fmt::arg("addresses", fmt::format("&{}", fmt::join(variables, ", &"))),
+                fmt::arg("value", value));
+  }
+
+  // The same numbers and strides as data_for.
+  std::string data(const TensorType& type, const Options& options, uint32_t stream) const {
+    const bool is_plain = element_count(type.shape) <= 1;
+    const Layout layout = is_plain ? Layout::Dense : options.layout;
+    Shape drawn = type.shape;
+    if (layout == Layout::Expanded) drawn[0] = 1;
+    std::string text = fmt::format("{}{}({})", d_.torch,
+                                   options.fill == Fill::Ones ? "ones" : "zeros", w_.list(drawn));
+    if (options.fill == Fill::Normal || options.fill == Fill::Outliers) {
+      text = fmt::format("hashed_normal({}, {}", w_.list(drawn), options.seed);
+      if (stream != 0 || options.fill == Fill::Outliers) text += fmt::format(", {}", stream);
+      text += options.fill == Fill::Outliers ? fmt::format(", {})", d_.yes) : ")";
+    }
+    if (options.scale != 1) text += fmt::format(".mul({})", options.scale);
+    text = w_.placed(text, type.dtype);
+    if (layout == Layout::Expanded) return text + ".expand(" + w_.list(type.shape) + ").detach()";
+    if (layout == Layout::Sliced) {
+      const std::string gap = fmt::format("{}full({}, 7.0)", d_.torch, w_.list(drawn));
+      return fmt::format("{}stack({}, -1).select(-1, 0).detach()", d_.torch,
+                         w_.list(Texts{text, w_.placed(gap, type.dtype)}));
+    }
+    if (layout == Layout::Dense || drawn.size() < 2) return text;
+    return text + ".transpose(-1, -2).contiguous().transpose(-1, -2).detach()";
+  }
+
+  std::string cotangent(const Statement& s, size_t root) const {
+    const TensorType& type = program_.type(s.operands[root]);
+    const auto stream = static_cast<uint32_t>(kFirstCotangentStream + root);
+    Options options{.seed = s.options.seed};
+    switch (s.options.grad) {
+      case Cotangent::Expanded:
+        return data({{}, type.dtype}, options, stream) + ".expand(" + w_.list(type.shape) + ")";
+      case Cotangent::Ones: options.fill = Fill::Ones; break;
+      case Cotangent::Transposed: options.layout = Layout::Transposed; break;
+      case Cotangent::Sliced: options.layout = Layout::Sliced; break;
+      case Cotangent::Normal: break;
+    }
+    return data(type, options, stream);
+  }
+
+  std::string leaf(const Statement& s) const {
+    const TensorType& type = program_.type(s.results[0]);
+    std::string text = data({type.shape, s.op == Op::Tensor ? type.dtype : DType::F32}, s.options, 0);
+    if (s.op == Op::Example) {
+      const BlackBox::Input& input = box_.inputs[type.example];
+      text = fmt::format("example_{}", type.example);
+      if (input.batched) {
+        const std::string rows = fmt::format("{}arange({}, {}).remainder({})", d_.torch, s.options.seed,
+                                             s.options.seed + type.shape[0], input.shape[0]);
+        text += ".index_select(0, " + w_.placed(rows, DType::F32) + ")";
+      } else {
+        text += ".clone()";
+      }
+    }
+    return s.options.requires_grad ? text + ".requires_grad_()" : text;
+  }
+
+  Texts operands(const Statement& s) const {
+    Texts texts = names(s.operands);
+    for (size_t i = 0; i < texts.size(); ++i) {
+      if (copies_operand(program_, s, i)) texts[i] = fill(d_.dense_copy, texts[i]);
+    }
+    return texts;
+  }
+
+  std::string plain_op(const Statement& s) {
+    Texts in = operands(s);
+    in.resize(2);
+    const Shape& shape = program_.type(s.operands[0]).shape;
+    const auto range = [&] { return range_of(s.options, shape); };
+    const auto result = [&](const std::string& value) { return bind(name(s.results[0].id), value); };
+    switch (s.op) {
+      case Op::Gelu: return result(fill(d_.gelu, in[0]));
+      case Op::Clone: return result(fill(d_.dense_copy, in[0]));
+      case Op::Transpose: return result(in[0] + (shape.size() < 2 ? ".t()" : ".transpose(-2, -1)"));
+      case Op::Reshape:
+        return result(fmt::format("{}.reshape({})", in[0], w_.list(program_.type(s.results[0]).shape)));
+      case Op::Slice:
+        return result(fmt::format("{}.narrow({}, {}, {})", in[0], range().dim, range().start,
+                                  range().end - range().start));
+      case Op::Cat: return result(fmt::format("{}cat({}, {})", d_.torch, w_.list(in), range().dim));
+      case Op::Split: {
+        const int64_t size = shape[range().dim];
+        return bind_all(names(s.results), fmt::format("{}.split_with_sizes({}, {})", in[0],
+                                                      w_.list(Shape{size - size / 2, size / 2}),
+                                                      range().dim));
+      }
+      default: {
+        const std::string code = fill(info(s.op).code, in[0], in[1]);
+        return s.results.empty() ? code + std::string(d_.end) : result(code);
+      }
+    }
+  }
+
+  std::string call(const Statement& s, int index) {
+    Texts in = operands(s);
+    std::string text;
+    if (index == finding_.statement && evidence_.test == Test::Declared) {
+      text = bind("given", in[evidence_.key.id]) + "\n" + std::string(d_.snapshot_version) + "\n";
+      in[evidence_.key.id] = "given";
+    }
+    if (box_.is_random) text += fill(d_.seed, index) + "\n";
+    const Texts results = names(s.results);
+    text += bind_all(results, fill(d_.call, identifier(s.layer.text), w_.list(in)));
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (box_.outputs[i].is_alias) text += "\n" + bind(results[i], results[i] + ".clone()");
+    }
+    if (s.options.mode == Mode::Grad) return text;
+    return fill(s.options.mode == Mode::NoGrad ? d_.no_grad : d_.inference, indented(text));
+  }
+
+  std::string pass(const Statement& s, int index) {
+    Texts cotangents;
+    for (size_t i = 0; i < s.operands.size(); ++i) cotangents.push_back(cotangent(s, i));
+    if (index == finding_.statement && evidence_.key.aspect == Aspect::Cotangent) {
+      cotangents[evidence_.key.id] = "cotangent";
+    }
+    const std::string inputs = w_.list(names(s.inputs));
+    std::string keywords = s.keeps_graph() ? ", retain_graph=True" : "";
+    if (s.options.create_graph) keywords += ", create_graph=True";
+    if (s.options.allow_unused) keywords += ", allow_unused=True";
+    if (s.op == Op::Backward && !s.inputs.empty()) keywords += ", inputs=" + inputs;
+    const std::string code =
+        fill(s.op == Op::Grad ? d_.gradients : d_.backward,
+             fmt::arg("roots", w_.list(names(s.operands))), fmt::arg("cotangents", w_.list(cotangents)),
+             fmt::arg("inputs", inputs), fmt::arg("keywords", keywords),
+             fmt::arg("retain", w_.flag(s.keeps_graph())),
+             fmt::arg("create", w_.flag(s.options.create_graph)),
+             fmt::arg("unused", w_.flag(s.options.allow_unused)));
+    const std::string seed = box_.is_random ? fill(d_.seed, index) + "\n" : "";
+    return seed + (s.op == Op::Grad ? bind_all(names(s.results), code) : code + std::string(d_.end));
+  }
+
+  Texts parameters(int layer) const {
+    Texts texts;
+    for (const int id : program_.layers[layer].parameters) texts.push_back(name(id));
+    return texts;
+  }
+
+  std::string clear_all_grads() const {
+    Texts holders;
+    for (int layer = 0; layer < layers_; ++layer) {
+      std::ranges::copy(parameters(layer), std::back_inserter(holders));
+    }
+    for (const int id : leaves_) holders.push_back(name(id));
+    return fill(d_.clear_grads, w_.list(holders));
+  }
+
+  std::string write(int tensor) const {
+    const TensorType& type = program_.tensors[tensor].type;
+    const std::string x = name(tensor);
+    const bool flips = type.example >= 0 && box_.inputs[type.example].batched;
+    const std::string code = type.example < 0 && type.dtype != DType::Other
+                                 ? x + ".mul_(0.5)"
+                                 : fmt::format("{0}.copy_({0}.{1})", x, flips ? "flip(0)" : "clone()");
+    return fill(d_.no_grad, indented(code + std::string(d_.end)));
+  }
+
+  std::string drop(const Statement& s) {
+    Texts lines;
+    for (const Name& each : s.operands) {
+      // The graph would hold a trainable leaf, and that is no fault of the layer.
+      const bool is_kept = finding_.kind == Kind::MemoryRetained && leaves_.contains(each.id);
+      if (is_kept || alive_.erase(each.id) == 0) continue;
+      leaves_.erase(each.id);
+      lines.push_back(fill(d_.drop, name(each.id)));
+    }
+    return fmt::to_string(fmt::join(lines, "\n"));
+  }
+
+  std::string code_of(int index) {
+    const Statement& s = program_.statements[index];
+    const Options& options = s.options;
+    switch (s.op) {
+      case Op::Tensor:
+      case Op::Example: return bind(name(s.results[0].id), leaf(s));
+      case Op::Subject: ++layers_; return "";
+      case Op::Call: return call(s, index);
+      case Op::Backward:
+      case Op::Grad: return pass(s, index);
+      case Op::Write: return write(s.operands[0].id);
+      case Op::Del: return drop(s);
+      case Op::RequiresGrad:
+        return fmt::format("{}.requires_grad_({}){}", name(s.operands[0].id), w_.flag(options.flag), d_.end);
+      case Op::Hook: return fill(d_.hook, name(s.operands[0].id), options.hook_scale);
+      case Op::Step:
+        return fill(d_.no_grad, indented(fill(d_.step, w_.list(parameters(s.layer.id)), options.lr)));
+      case Op::ZeroGrad: return fill(d_.clear_grads, w_.list(parameters(s.layer.id)));
+      case Op::Train: return fill(d_.train, identifier(s.layer.text), w_.flag(options.flag));
+      default: return plain_op(s);
+    }
+  }
+
+  bool lacks_an_operand(const Statement& s) const {
+    const auto is_missing = [&](const Name& each) {
+      return program_.tensors[each.id].layer < 0 && !alive_.contains(each.id);
+    };
+    return s.op != Op::Del &&
+           (std::ranges::any_of(s.operands, is_missing) || std::ranges::any_of(s.inputs, is_missing));
+  }
+
+  // What the finding is about.
+  std::string witness() const {
+    const Key key = evidence_.key;
+    if (key.aspect == Aspect::Cotangent) return "cotangent";
+    if (key.aspect == Aspect::Buffer) {
+      return w_.member(identifier(program_.layers[key.id].name), box_, key.detail, true);
+    }
+    return key.aspect == Aspect::Grad ? fill(d_.grad, name(key.id)) : name(key.id);
+  }
+
+  void expect(const std::string& condition, const std::string& message) {
+    lines_.push_back(fill(d_.assertion, condition, quoted(message)));
+  }
+
+  void expect_type(int tensor) {
+    const TensorType& type = program_.tensors[tensor].type;
+    const std::string x = name(tensor);
+    if (type.dtype == DType::Other) return;
+    expect(fill(d_.has_type, x, w_.list(type.shape), dtype_name(d_, type.dtype)), "wrong shape or dtype");
+  }
+
+  void write_assertion() {
+    switch (evidence_.test) {
+      case Test::Finite: return expect(fill(d_.is_finite, witness()), "NaN or Inf");
+      case Test::Present: return expect(fill(d_.has_grad, witness()), "the gradient is missing");
+      case Test::Absent: return expect(fill(d_.lacks_grad, witness()), "there should be no gradient");
+      case Test::Unchanged: return expect(witness() + ".equal(before)", "it was overwritten");
+      case Test::Whole: return expect(fill(d_.is_whole, witness()), "its storage was freed");
+      case Test::Declared: {
+        const Name& operand = program_.statements[finding_.statement].operands[evidence_.key.id];
+        return expect(fill(d_.is_declared, name(operand.id)), "autograd was not told of the write");
+      }
+      case Test::History:
+        return expect(fill(d_.has_history, witness(), w_.flag(evidence_.requires_grad),
+                           w_.flag(evidence_.is_leaf)),
+                      "wrong requires_grad or is_leaf");
+      case Test::Shapes:
+        if (evidence_.key.id >= 0) return expect_type(evidence_.key.id);
+        for (const Name& result : program_.statements[finding_.statement].results) expect_type(result.id);
+        return;
+      default: return;
+    }
+  }
+
+  void write_statement(int index) {
+    const Statement& s = program_.statements[index];
+    const bool is_at_fault = index == finding_.statement;
+    const bool broke_down = finding_.kind == Kind::Crash || finding_.kind == Kind::Hang;
+    if (is_at_fault && evidence_.key.aspect == Aspect::Cotangent) {
+      lines_.push_back(bind("cotangent", cotangent(s, evidence_.key.id)));
+    }
+    if (is_at_fault && evidence_.test == Test::Unchanged) {
+      lines_.push_back(bind("before", witness() + ".detach().clone()"));
+    }
+    std::string code = code_of(index);
+    if (code.empty()) return;
+    if (is_at_fault && evidence_.test == Test::Repeats) code += "\n" + code;
+    const bool refused = std::ranges::count(evidence_.refused, index) > 0;
+    if (refused) {
+      code = fill(d_.tolerating, indented(code));
+      if (s.is_pass()) code += "\n" + clear_all_grads();
+    } else if (is_at_fault && evidence_.test == Test::Raises) {
+      code = fill(d_.must_raise, indented(code));
+    } else if (std::ranges::count(evidence_.doubtful, index) > 0 || (broke_down && s.is_pass())) {
+      code = fill(d_.may_refuse, indented(code));
+    }
+    lines_.push_back(std::move(code));
+    for (const Name& result : refused ? std::vector<Name>() : s.results) alive_.insert(result.id);
+    if (s.is_leaf() && s.options.requires_grad) leaves_.insert(s.results[0].id);
+    if (is_at_fault) write_assertion();
+  }
+
+  void write_result() {
+    Texts results;
+    if (evidence_.test == Test::Close) results.push_back(witness() + ".detach()");
+    if (finding_.kind == Kind::MemoryRetained) {
+      for (const int id : alive_) results.push_back(name(id));
+    } else if (evidence_.test == Test::Memory) {
+      lines_.push_back(clear_all_grads());
+    }
+    lines_.push_back(fill(d_.give_back, w_.list(results)));
+  }
+
+  const Program& program_;
+  const Finding& finding_;
+  const Evidence& evidence_;
+  const BlackBox& box_;
+  const Wording& w_;
+  const Dialect& d_;
+  Texts lines_;
+  std::set<std::string> bound_;
+  std::set<int> alive_;
+  std::set<int> leaves_;  // trainable, and alive
+  int layers_ = 0;
+};
+
+}  // namespace
+
+std::string Wording::list(const Texts& items) const { return fill(dialect.list, fmt::join(items, ", ")); }
+std::string Wording::list(const Shape& shape) const { return fill(dialect.list, fmt::join(shape, ", ")); }
+
+std::string Wording::names(const BlackBox& box, size_t member, bool is_buffer) const {
+  const BlackBox::Member& each = (is_buffer ? box.buffers : box.parameters)[member];
+  Texts both{quoted(each.name)};
+  if (!each.name_in_reference.empty() && each.name_in_reference != each.name) {
+    both.push_back(quoted(each.name_in_reference));
+  }
+  return list(both);
+}
+
+std::string Wording::member(const std::string& layer, const BlackBox& box, size_t index,
+                            bool is_buffer) const {
+  return fill(dialect.member, layer, names(box, index, is_buffer));
+}
+
+std::string Wording::placed(const std::string& tensor, DType dtype) const {
+  const std::string cast = dtype == DType::F32 ? "" : fmt::format(".to({})", dtype_name(dialect, dtype));
+  return tensor + cast + (device.empty() ? "" : ".to(" + quoted(device) + ")");
+}
+
+std::string identifier(const std::string& name) {
+  const bool is_plain = name[0] != '_' && name.find_first_not_of("0123456789", 1) == std::string::npos &&
+                        name != "p" && name != "t" && name != "g";
+  return is_plain ? name : name + "_";
+}
+
+std::string quoted(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string history_of(const ReportedFinding& found, const Wording& wording) {
+  return HistoryWriter(found, wording).run();
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,197 @@
+#include "gradsmith/harness/repro/dialect.h"
+
+namespace gradsmith::harness {
+
+const Dialect kPython{
+    .torch = "torch.",
+    .list = "[{}]",
+    .yes = "True",
+    .no = "False",
+    .f32 = "torch.float32",
+    .bf16 = "torch.bfloat16",
+    .f16 = "torch.float16",
+    .f64 = "torch.float64",
+    .dense_copy = "{}.clone(memory_format=torch.contiguous_format)",
+    .gelu = "torch.nn.functional.gelu({})",
+    .member = "member({}, {})",
+    .grad = "{}.grad",
+    .has_grad = "{} is not None",
+    .lacks_grad = "{} is None",
+    .has_history = "({0}.requires_grad, {0}.is_leaf) == ({1}, {2})",
+    .has_type = "list({0}.shape) == {1} and {0}.dtype == {2}",
+    .is_whole = "{0}.numel() > 0 and {0}.untyped_storage().nbytes() > 0",
+    .is_finite = "{}.isfinite().all()",
+    .is_declared = "torch.equal(given, {}) or (\n    given._version > version and "
+                   "(node is None or given.grad_fn is not node)\n)",
+    .backward = "torch.autograd.backward({roots}, {cotangents}{keywords})",
+    .gradients = "torch.autograd.grad({roots}, {inputs}, {cotangents}{keywords})",
+    .call = "call({}, {})",
+
+    .comment = "# {}",
+    .end = "",
+    .bind = "{} = {}",
+    .bind_all = "[{names}] = {value}",
+    .drop = "del {}",
+    .hook = "{}.register_hook(lambda g: None if g is None else g * {})",
+    .step = "for p in {}:\n    if p.grad is not None:\n        p.sub_(p.grad * {})",
+    .clear_grads = "for t in {}:\n    t.grad = None",
+    .train = "{}.train({})",
+    .seed = "seed_all({})",
+    .assertion = "assert {}, {}",
+    .snapshot_version = "version, node = given._version, given.grad_fn",
+    .give_back = "return {}",
+
+    .indent = "    ",
+    .no_grad = "with torch.no_grad():\n{}",
+    .inference = "with torch.inference_mode():\n{}",
+    .tolerating = "with contextlib.suppress(RuntimeError):  # This raises, as it may.\n{}",
+    .may_refuse = "try:\n{}\nexcept RuntimeError:\n    return []  # A correct layer may refuse.",
+    .must_raise = "with contextlib.suppress(RuntimeError):\n{}\n"
+                  "    raise AssertionError(\"this must raise\")",
+
+    .opening = "{heading}\n{imports}{preamble}\n",
+    .normal = R"(
+def hashed_normal(shape, seed, stream=0, outliers=False):
+    def mix(x):
+        x = (x ^ x >> 16) * 0x7FEB352D & 0xFFFFFFFF
+        x = (x ^ x >> 15) * 0x846CA68B & 0xFFFFFFFF
+        return x ^ x >> 16
+
+    at = mix(seed + stream * 0x9E3779B9 & 0xFFFFFFFF) + 2 * torch.arange(torch.Size(shape).numel())
+    a, b = mix(at & 0xFFFFFFFF), mix(at + 1 & 0xFFFFFFFF)
+    values = (a % 65536 + a // 65536 + b % 65536 + b // 65536 - 131070).float() / 37837
+    return torch.where((mix(a) % 64 == 0) & outliers, values * 100, values).reshape(shape).clone()
+
+)",
+    .members = R"(
+def member(layer, names):
+    found = dict(layer.named_parameters()) | dict(layer.named_buffers())
+    return next(found[name] for name in names if name in found)
+
+)",
+    .build = R"(
+def build_layer(seed):
+    {seed}
+    layer = make_layer()
+{changes}    return layer
+
+)",
+    .vary = "    {}.detach().mul_(1 + {} / 8)\n",
+    .fill = "    {}.detach().copy_({} / 10)\n",
+    .copy = R"(
+def copy_layer(layer):
+    {seed}
+    other = {make}()
+    for names in {members}:
+        member(other, names).detach().copy_(member(layer, names))
+{training}    return other
+
+)",
+    .copy_training = "    other.train(layer.training)\n",
+    .fresh = R"(
+def call_fresh(layer, inputs):
+    """Each forward and backward runs on a new copy of the layer, so history cannot matter."""
+    seed, snapshot = torch.initial_seed(), copy_layer(layer)
+    values = [x.detach().clone(memory_format=torch.contiguous_format) for x in inputs]
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def run():
+        fresh = copy_layer(snapshot)
+        leaves = [x.clone().requires_grad_(flag) for x, flag in zip(values, {trainable})]
+        {seed}
+        outputs = call_layer(fresh, [x.clone() for x in leaves])
+        return fresh, leaves + [member(fresh, names) for names in {parameters}], outputs
+
+    class Replay(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, *sources):
+            fresh, _, outputs = run()
+            for names in {buffers}:
+                member(layer, names).copy_(member(fresh, names))
+            return tuple(y.detach().clone() for y in outputs)
+
+        @staticmethod
+        def backward(ctx, *grads):
+            _, leaves, outputs = run()
+            grads = [g.clone(memory_format=torch.contiguous_format) for g in grads]
+            torch.autograd.backward(*zip(*[(y, g) for y, g in zip(outputs, grads) if y.requires_grad]))
+            return tuple(leaf.grad for leaf in leaves)
+
+    return Replay.apply(*inputs, *[member(layer, names) for names in {parameters}])
+
+)",
+    .seeding = R"(
+def seed_all(seed):
+    torch.manual_seed(seed)
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed)
+
+)",
+    .counting = R"(
+def count_bytes():
+    live = 0
+    while True:
+        with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+            yield live
+        live += sum(e.nbytes() for e in profile.kineto_results.events() if e.name() == "[memory]")
+
+
+counter = count_bytes()
+live_bytes = counter.__next__
+
+)",
+    .history = "\ndef run_history(call{layers}):\n{body}\n\n\n",
+    .layer_argument = ", {}",
+    .declare_tensors = "",
+    .layer = "{} = {}\n",
+    .poison = "torch.use_deterministic_algorithms(True, warn_only=True)  # Fills new tensors with NaN.\n",
+    .alarm = "faulthandler.dump_traceback_later(20, exit=True)\n",
+    .run = "{}\n",
+    .compare = R"(actual = {actual}
+if actual:
+    expected = {expected}
+    torch.testing.assert_close(actual, expected, rtol=0, atol={allowed:.3g})
+)",
+    .retained = R"(live_bytes()
+{layers}held = {run}
+before = live_bytes()
+held = [t if t.is_leaf else t.detach() for t in held]
+extra = before - live_bytes()
+counter.close()
+assert extra <= 64, f"the consumed graph still held {{extra}} bytes"
+)",
+    .leaked = R"({warm_up}
+live_bytes()
+{layers}before = live_bytes()
+{run}
+gc.collect()
+extra = live_bytes() - before
+counter.close()
+assert extra <= 64, f"{{extra}} bytes are alive with only the layer held"
+)",
+    .cycle = R"({warm_up}
+gc.disable()
+live_bytes()
+{layers}{run}
+before = live_bytes()
+gc.collect()
+extra = before - live_bytes()
+counter.close()
+assert extra <= 64, f"only the collector freed {{extra}} bytes"
+)",
+    .growth = R"({layers}for _ in range(1100):  # A bounded history is full after this.
+    {run}
+sizes = []
+for _ in range(4):
+    gc.collect()
+    sizes.append(live_bytes())
+    {run}
+counter.close()
+assert sizes[-1] <= sizes[-2] or sizes[-2] <= sizes[-3], f"bytes alive after each run: {{sizes}}"
+)",
+    .closing = "",
+};
+
+}  // namespace gradsmith::harness

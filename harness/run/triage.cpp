@@ -1,0 +1,150 @@
+#include "gradsmith/harness/run/triage.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/reduce/reducer.h"
+#include "gradsmith/harness/repro/repro.h"
+
+namespace gradsmith::harness {
+namespace {
+
+constexpr int kReductionAttempts = 3000;
+// Each one that succeeds waits out the whole patience.
+constexpr int kHangsPerReduction = 8;
+
+void explain(ReportedFinding& found) {
+  Finding& finding = found.finding;
+  if (!finding.trait.empty()) {
+    finding.message += fmt::format(". If that is on purpose, give the trait {}", finding.trait);
+  } else if (finding.kind == Kind::ValueOutput && is_about_numbers(finding) &&
+             !found.program.black_box->has_reference) {
+    finding.message +=
+        ". A fresh instance gives the expected values; state that is kept on purpose needs to be "
+        "in buffers, or a reference";
+  }
+  if (found.needs_earlier_programs) {
+    finding.message += ". This needs the earlier programs of the run: it does not recur on its own";
+  }
+}
+
+}  // namespace
+
+Triage::Triage(const Subject& subject, Runner& runner, std::function<bool()> is_interrupted)
+    : subject_(subject), runner_(runner), is_interrupted_(std::move(is_interrupted)) {}
+
+void Triage::finish_within(Seconds time) { deadline_ = std::chrono::steady_clock::now() + time; }
+
+bool Triage::is_out_of_time() const {
+  return interrupted_ || (deadline_ && std::chrono::steady_clock::now() > *deadline_);
+}
+
+Judgement Triage::judge(const Program& program, Effort effort) {
+  try {
+    if (interrupted_ || (is_interrupted_ && is_interrupted_())) throw Interrupted();
+    return runner_.judge(program, effort);
+  } catch (const Interrupted&) {
+    interrupted_ = true;
+    throw;
+  }
+}
+
+std::optional<Finding> Triage::shows(const Program& program, const std::string& wanted,
+                                     Effort effort) {
+  for (Finding& finding : judge(program, effort).findings) {
+    if (signature(finding, program) == wanted) return std::move(finding);
+  }
+  return std::nullopt;
+}
+
+Program Triage::reduce_while(const Program& program,
+                             const std::function<bool(const Program&)>& holds) {
+  const auto in_time = [&](const Program& candidate) {
+    if (is_out_of_time()) throw Interrupted();
+    return holds(candidate);
+  };
+  return harness::reduce(program, subject_.layer, in_time, kReductionAttempts);
+}
+
+void Triage::reduce(ReportedFinding& found, Effort effort) {
+  const std::string wanted = signature(found.finding, found.program);
+  int hangs = 0;
+  found.program = reduce_while(found.program, [&](const Program& candidate) {
+    if (hangs >= kHangsPerReduction) throw Interrupted();
+    for (Finding& finding : judge(candidate, effort).findings) {
+      if (finding.kind == Kind::Hang) ++hangs;
+      if (signature(finding, candidate) != wanted) continue;
+      found.finding = std::move(finding);
+      return true;
+    }
+    return false;
+  });
+  found.is_reduced = !is_out_of_time();
+}
+
+bool Triage::confirm(ReportedFinding& found) {
+  // It has shown the same hang many times by the end, and each showing is slow.
+  if (found.finding.kind == Kind::Hang) {
+    reduce(found, Effort::Quick);
+    return true;
+  }
+  const ReportedFinding original = found;
+  const std::string wanted = signature(found.finding, found.program);
+  const bool is_memory = found.finding.evidence.test == Test::Memory;
+  if (!shows(found.program, wanted, Effort::Confirmed)) {
+    found.needs_earlier_programs = true;
+    return !is_memory && !shows(found.program, wanted, Effort::Quick);
+  }
+  // The quick way can drift to a program that differs by rounding only.
+  for (const Effort effort : {Effort::Quick, Effort::Confirmed}) {
+    found = original;
+    reduce(found, effort);
+    if (interrupted_) return found.finding.kind != Kind::MemoryGrowth;
+    if (const auto again = shows(found.program, wanted, Effort::Thorough)) {
+      found.finding = *again;
+      runner_.start_afresh();
+      found.needs_earlier_programs = !shows(found.program, wanted, Effort::Quick);
+      return true;
+    }
+    if (!is_about_numbers(original.finding)) break;
+  }
+  found = original;
+  found.needs_earlier_programs = true;
+  return !is_memory;
+}
+
+std::optional<ReportedFinding> Triage::establish(const Program& program, const Finding& finding,
+                                                 std::string source) {
+  ReportedFinding found{.finding = finding, .program = program, .source = std::move(source)};
+  try {
+    if (!program.black_box) {
+      reduce(found, Effort::Thorough);
+    } else if (!confirm(found)) {
+      return std::nullopt;
+    }
+  } catch (const Interrupted&) {
+    // Without its confirmation it may be no fault at all.
+    const bool is_certain = !is_about_numbers(finding) && finding.evidence.test != Test::Memory;
+    if (!is_certain && !found.is_reduced) return std::nullopt;
+  }
+  found.signature = tagged_signature(found.finding, found.program);
+  if (!program.black_box) return found;
+  explain(found);
+  found.repro = repro(found, *subject_.source);
+  return found;
+}
+
+Note Triage::note(const Program& program, const Judgement& judgement, std::string source) {
+  int statement = judgement.reason_at;
+  Program smallest = reduce_while(program, [&](const Program& candidate) {
+    const Judgement again = judge(candidate, Effort::Quick);
+    if (again.outcome() != judgement.verdict || again.reason != judgement.reason) return false;
+    statement = again.reason_at;
+    return true;
+  });
+  return {judgement.verdict, judgement.reason, statement, std::move(smallest), std::move(source)};
+}
+
+}  // namespace gradsmith::harness

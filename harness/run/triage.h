@@ -1,0 +1,41 @@
+// Turns a suspicion into a finding that can be shown: confirmed, reduced and replayed.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "gradsmith/harness/report/report.h"
+#include "gradsmith/harness/run/runner.h"
+
+namespace gradsmith::harness {
+
+class Triage {
+ public:
+  Triage(const Subject& subject, Runner& runner, std::function<bool()> is_interrupted);
+
+  // Nothing if it was rounding, or memory that is set aside once. A finding on a built-in subject
+  // always stands. An interrupt, or the end of the time, leaves the finding partly reduced.
+  std::optional<ReportedFinding> establish(const Program& program, const Finding& finding,
+                                           std::string source);
+  Note note(const Program& program, const Judgement& judgement, std::string source);
+
+  void finish_within(Seconds time);
+  bool is_out_of_time() const;
+  bool was_interrupted() const { return interrupted_; }
+
+ private:
+  Judgement judge(const Program& program, Effort effort);
+  std::optional<Finding> shows(const Program& program, const std::string& wanted, Effort effort);
+  Program reduce_while(const Program& program, const std::function<bool(const Program&)>& holds);
+  void reduce(ReportedFinding& found, Effort effort);
+  bool confirm(ReportedFinding& found);
+
+  const Subject& subject_;
+  Runner& runner_;
+  std::function<bool()> is_interrupted_;
+  std::optional<std::chrono::time_point<std::chrono::steady_clock, Seconds>> deadline_;
+  bool interrupted_ = false;
+};
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,67 @@
+"""The `gradsmith` command, with `--subject FILE.py:NAME` added."""
+
+import importlib.util
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from gradsmith import _core, _host
+from gradsmith._layer import Layer
+from gradsmith._report import UsageError
+
+_EXAMPLE = "dict(make_layer=lambda: MyLayer(16), inputs=[(4, 16)])"
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UsageError("there is no such file")
+    # Under its own name if that is free, so that a repro can import it.
+    name = path.stem if path.stem not in sys.modules else "_gradsmith_subject"
+    spec = importlib.util.spec_from_file_location(name, path.absolute())
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path[:0] = [str(path.absolute().parent), os.getcwd()]
+    try:
+        with redirect_stdout(sys.stderr):
+            spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"the file raised {_host.describe(error, error.__traceback__)}") from None
+    return vars(module)
+
+
+def _load(file: str, name: str) -> Layer:
+    variables = _run_file(Path(file))
+    if name not in variables:
+        names = [k for k, v in variables.items() if isinstance(v, Mapping) and "make_layer" in v]
+        raise UsageError(f"the file defines no {name!r}; its subjects are: {', '.join(names) or 'none'}")
+    arguments = variables[name]
+    if not isinstance(arguments, Mapping):
+        raise UsageError(f"{name} must be a dict of check's arguments, such as {_EXAMPLE}")
+    known = inspect.signature(Layer).parameters
+    if unknown := [str(key) for key in arguments if key not in known]:
+        raise UsageError(f"{name} has the key {unknown[0]}; the keys are {', '.join(known)}")
+    if "make_layer" not in arguments or "inputs" not in arguments:
+        raise UsageError(f"{name} needs make_layer and inputs, as in {_EXAMPLE}")
+    return Layer(**arguments)
+
+
+def _load_or_explain(subject: bytes) -> Layer | str | None:
+    text = os.fsdecode(subject)
+    file, _, name = (text + ":" if text.endswith(".py") else text).rpartition(":")
+    if not file.endswith(".py"):
+        return None
+    try:
+        return _load(file, name)
+    except UsageError as error:
+        return f"{file}: {error}".encode(errors="replace").decode()
+
+
+def main() -> int:
+    # Python's own handler would wait for bytecode to run.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _core.run_command([os.fsencode(each) for each in sys.argv[1:]], _load_or_explain)

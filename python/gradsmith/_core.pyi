@@ -1,0 +1,17 @@
+from collections.abc import Callable
+from os import PathLike
+
+from gradsmith._layer import Layer
+
+class InputError(Exception): ...
+
+def check(
+    layer: Layer,
+    seconds: float,
+    runs: int | None,
+    seed: int,
+    known_issues: str | PathLike[str] | None,
+    corpus: str | PathLike[str] | None,
+    /,
+) -> tuple[str, bytes]: ...
+def run_command(arguments: list[bytes], load: Callable[[bytes], Layer | str | None], /) -> int: ...

@@ -1,0 +1,251 @@
+"""Writes live objects as source for a repro.
+
+What a script can import, it imports, so that it sees the layer once that is repaired. What lives in
+`__main__`, inside a function or in a module that imports gradsmith is copied.
+"""
+
+import ast
+import dataclasses
+import enum
+import functools
+import inspect
+import math
+import pickle
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+_LARGEST_PICKLE = 4096
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda
+_parse = functools.lru_cache(maxsize=8)(ast.parse)
+
+
+def _functions_of(value: Any) -> list[FunctionType]:
+    members = vars(value).values() if isinstance(value, type) else [value]
+    plain = [inspect.unwrap(getattr(member, "__func__", member)) for member in members if callable(member)]
+    return [each for each in plain if isinstance(each, FunctionType)]
+
+
+def _namespace_of(value: Any) -> dict[str, Any]:
+    if (module := sys.modules.get(value.__module__)) and isinstance(value, type):
+        return vars(module)
+    functions = _functions_of(value)
+    return functions[0].__globals__ if functions else {}
+
+
+def _can_import(namespace: dict[str, Any]) -> bool:
+    def is_ours(value: Any) -> bool:
+        home = value.__name__ if isinstance(value, ModuleType) else None
+        if isinstance(value, type | FunctionType):
+            home = value.__module__
+        return str(home).partition(".")[0] == "gradsmith"
+
+    name = namespace.get("__name__", "__main__")
+    file = Path(namespace.get("__file__") or name.rpartition(".")[2])
+    stem = file.parent.name if file.stem == "__init__" else file.name.partition(".")[0]
+    is_named_after_file = stem == name.rpartition(".")[2] and stem.isidentifier()
+    return name != "__main__" and is_named_after_file and not any(map(is_ours, namespace.values()))
+
+
+def _free_names(node: ast.AST) -> list[str]:
+    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+    arguments = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+    hidden = arguments if isinstance(node, ast.Lambda) else set()
+    return list(dict.fromkeys(n.id for n in names if isinstance(n.ctx, ast.Load) and n.id not in hidden))
+
+
+def _find(value: Any) -> tuple[_Definition, str]:
+    """Raises OSError if there is no source."""
+    functions = _functions_of(value)
+    code = functions[0].__code__ if functions else None
+    lines, line = inspect.findsource(value) if code is None else (inspect.findsource(code)[0], code.co_firstlineno - 1)
+    source = "".join(lines)
+
+    def is_it(node: ast.AST) -> bool:
+        if isinstance(node, ast.Lambda) and code is not None and code.co_name == "<lambda>":
+            body = node.body
+            spans = [(row, column) for row, _, column, end in code.co_positions() if column or end]
+            start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+            return node.lineno == line + 1 and all(start <= span < end for span in spans)
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name != value.__name__:
+            return False
+        first = min(each.lineno for each in [node, *node.decorator_list])
+        return first <= line + 1 <= (node.end_lineno or 0)
+
+    found = [node for node in ast.walk(_parse(source)) if is_it(node)]
+    if not found or not isinstance(found[-1], _Definition):
+        raise OSError("no source")
+    return found[-1], source
+
+
+def _text_of(node: ast.stmt, source: str) -> str:
+    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+    return textwrap.dedent("\n".join(source.split("\n")[first - 1 : node.end_lineno]))
+
+
+class Script:
+    class Code(str):
+        """Source that stands for itself."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, None] = {}
+        self._imports: dict[str, None] = {"import torch": None}
+        self._definitions: list[str] = []
+        self._bound: dict[str, Any] = {"torch": torch}
+
+    def text(self) -> str:
+        paths = [f"sys.path.insert(0, {folder!r})" for folder in self._folders]
+        head = "\n".join((["import sys", *paths] if paths else []) + list(self._imports))
+        return "\n\n\n".join([head, *self._definitions]) + "\n\n"
+
+    def expression(self, value: Any) -> str:
+        try:
+            return self._literal(value) or self._object(value)
+        except (OSError, TypeError, AttributeError, SyntaxError, pickle.PicklingError):
+            stub = 'def fill_in(what):\n    raise NotImplementedError(f"write {what} in this call\'s place")'
+            if stub not in self._definitions:
+                self._definitions.insert(0, stub)
+            return f"fill_in({getattr(value, '__qualname__', type(value).__qualname__)!r})"
+
+    def _literal(self, value: Any) -> str | None:
+        if isinstance(value, Script.Code | torch.dtype | torch.memory_format):
+            return str(value)
+        if type(value) is float and not math.isfinite(value):
+            return f'float("{value}")'
+        if value is None or type(value) in (bool, int, float, str, bytes, torch.Size):
+            return repr(value)
+        if isinstance(value, torch.device):
+            return f"torch.device({str(value)!r})"
+        if type(value) in (list, tuple):
+            items = ", ".join(map(self.expression, value))
+            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        if type(value) is dict:
+            items = ", ".join(f"{self.expression(k)}: {self.expression(v)}" for k, v in value.items())
+            return f"{{{items}}}"
+        if isinstance(value, torch.Tensor):
+            place = "" if value.device.type == "cpu" else f", device={str(value.device)!r}"
+            return f"torch.tensor({self.expression(value.tolist())}, dtype={value.dtype}{place})"
+        return None
+
+    def _call(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> str:
+        parts = [*map(self.expression, arguments)]
+        parts += [f"{key}={self.expression(item)}" for key, item in keywords.items()]
+        return f"{self.expression(function)}({', '.join(parts)})"
+
+    def _object(self, value: Any) -> str:
+        if isinstance(value, ModuleType):
+            self._import(vars(value), f"import {value.__name__}")
+            return value.__name__
+        if isinstance(value, functools.partial):
+            return self._call(functools.partial, [value.func, *value.args], value.keywords)
+        if isinstance(value, enum.Enum):
+            return f"{self.expression(type(value))}.{value.name}"
+        if isinstance(value, MethodType):
+            return f"{self.expression(value.__self__)}.{value.__name__}"
+        if isinstance(value, type | FunctionType | BuiltinFunctionType):
+            return self._imported(value) or self._copied(value)
+        if dataclasses.is_dataclass(value):
+            given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+            return self._call(type(value), [], given)
+        data = pickle.dumps(value)
+        if len(data) > _LARGEST_PICKLE or not self._imported(type(value)):
+            raise TypeError("no source")
+        return self._call(pickle.loads, [data], {})
+
+    def _import(self, namespace: dict[str, Any], statement: str) -> None:
+        self._imports[statement] = None
+        if file := namespace.get("__file__"):
+            path = Path(file).resolve()
+            depth = namespace["__name__"].count(".") + (path.stem == "__init__")
+            if not str(Path(file).absolute()).startswith(_LIBRARY_FOLDERS):
+                self._folders[str(path.parents[depth])] = None
+
+    def _imported(self, value: Any) -> str | None:
+        module = sys.modules.get(value.__module__)
+        namespace = vars(module) if module else _namespace_of(value)
+        name = value.__name__ if isinstance(value, BuiltinFunctionType) else value.__qualname__
+        first, *rest = name.split(".")
+        found = functools.reduce(lambda x, part: getattr(x, part, None), rest, namespace.get(first))
+        is_library = isinstance(value, BuiltinFunctionType) or _can_import(namespace)
+        if found is not value or not is_library:
+            return None
+        self._import(namespace, f"import {value.__module__}")
+        return f"{value.__module__}.{name}"
+
+    def _copied(self, value: Any) -> str:
+        if self._bound.get(value.__name__) is value:
+            return str(value.__name__)
+        node, source = _find(value)
+        namespace = _namespace_of(value)
+        enclosing = {base.__name__: base for base in getattr(value, "__bases__", ())}
+        for function in _functions_of(value):
+            enclosing |= inspect.getclosurevars(function).nonlocals
+        if isinstance(node, ast.Lambda):
+            return self._copied_lambda(value, node, enclosing, namespace, source)
+        self._bound[value.__name__] = value
+        if isinstance(node, ast.FunctionDef):
+            defaults = _functions_of(value)[0].__defaults__ or ()
+            for given, default in zip(node.args.defaults, defaults, strict=False):
+                enclosing |= {given.id: default} if isinstance(given, ast.Name) else {}
+        self._bind_names(node, enclosing, namespace, source)
+        self._definitions.append(_text_of(node, source))
+        return str(value.__name__)
+
+    def _copied_lambda(
+        self, value: Any, node: ast.Lambda, enclosing: dict[str, Any], namespace: dict[str, Any], source: str
+    ) -> str:
+        """Its variables go into the text, as the layer's and the reference's may share a name."""
+        self._bind_names(node, {}, {k: v for k, v in namespace.items() if k not in enclosing}, source)
+        copy = ast.parse(ast.unparse(node), mode="eval").body
+        assert isinstance(copy, ast.Lambda)
+        copy.args.defaults = [ast.Name(f"({self.expression(x)})") for x in value.__defaults__ or ()]
+        for each in ast.walk(copy.body):
+            if isinstance(each, ast.Name) and each.id in enclosing:
+                each.id = f"({self.expression(enclosing[each.id])})"
+        return ast.unparse(ast.parse(ast.unparse(copy)))
+
+    def _bind_names(self, node: ast.AST, enclosing: dict[str, Any], namespace: dict[str, Any], source: str) -> None:
+        for name in _free_names(node):
+            if name in self._bound or (name not in enclosing and name not in namespace):
+                continue
+            value = enclosing[name] if name in enclosing else namespace[name]
+            assignment = None if name in enclosing else self._assignment(name, source)
+            if assignment is not None and _can_import(namespace):
+                self._bound[name] = value
+                self._import(namespace, f"from {namespace['__name__']} import {name}")
+            elif assignment is not None:
+                # As it was first made: a cache must start empty.
+                self._bound[name] = value
+                self._bind_names(assignment, {}, namespace, source)
+                self._definitions.append(_text_of(assignment, source))
+            else:
+                self._bind(name, value)
+
+    def _bind(self, name: str, value: Any) -> None:
+        known = set(self._imports)
+        expression = self.expression(value)
+        self._bound[name] = value
+        home, _, own = expression.rpartition(".")
+        if expression == name:
+            return
+        if f"import {home}" not in self._imports or not own.isidentifier():
+            self._definitions.append(f"{name} = {expression}")
+            return
+        if f"import {home}" not in known:
+            del self._imports[f"import {home}"]
+        self._imports[f"from {home} import {own}" + (f" as {name}" if name != own else "")] = None
+
+    @staticmethod
+    def _assignment(name: str, source: str) -> ast.stmt | None:
+        for node in _parse(source).body:
+            if isinstance(node, ast.Assign | ast.AnnAssign):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                if any(getattr(each, "id", None) == name for t in targets for each in ast.walk(t)):
+                    return node
+        return None
