@@ -130,7 +130,7 @@ class Checker {
                program_.statements[index].is_pass()) {
       result_.outran_reference_at = index;
     }
-    const bool owed = prediction.contract == Contract::MustSucceed;
+    const bool owed = prediction.contract == Contract::MustSucceed && expected.error == ErrorClass::Other;
     stop(owed ? Verdict::Unsupported : Verdict::Inconclusive, index,
          "only the oracle raises: " + expected.message);
   }
@@ -161,6 +161,14 @@ class Checker {
     if (s.is_pass()) values_.follow_failure(actual);
   }
 
+  // Null unless the statement is a call of the user's layer that returned the tensor.
+  const BlackBox::Output* output_made(int index, int tensor) const {
+    if (index >= program_.size() || black_box_of(program_, program_.statements[index]) == nullptr) return nullptr;
+    const std::vector<Name>& results = program_.statements[index].results;
+    const auto result = std::ranges::find(results, tensor, &Name::id);
+    return result == results.end() ? nullptr : &box_.outputs[result - results.begin()];
+  }
+
   void check_flags(int index, int tensor) {
     const auto actual = actual_flags_.find(tensor);
     const auto expected = expected_flags_.find(tensor);
@@ -185,20 +193,22 @@ class Checker {
     // Whether a gradient has a graph is open, and shows when that graph is used.
     if (only_history && from_create_graph_.contains(tensor)) return;
     diverged_.insert(tensor);
-    const bool is_output = role == "output" && program_.tensors[tensor].layer < 0;
-    const bool shares_a_node = only_history && is_output && got.requires_grad &&
-                               !wanted.requires_grad && box_.outputs.size() > 1 &&
-                               program_.statements[std::min(index, program_.size() - 1)].options.mode == Mode::Grad;
-    if (shares_a_node && box_.traits.one_node) return;
+    const BlackBox::Output* output = output_made(index, tensor);
+    const bool may_share_a_node = only_history && output != nullptr && box_.outputs.size() > 1 &&
+                                  program_.statements[index].options.mode == Mode::Grad;
+    const bool has_more_history = may_share_a_node && got.requires_grad;
+    if (has_more_history && box_.traits.one_node) return;
+    // A fresh instance, all trainable, cannot show that an unrelated source makes no history.
+    if (may_share_a_node && !got.requires_grad && !output->unrelated.empty()) return;
     Finding finding =
         found(Kind::Metadata, index, role,
               fmt::format("{}: expected {}; actual {}", name, describe(wanted), describe(got)));
     finding.evidence = {only_history ? Test::History : Test::Shapes, {Aspect::Value, tensor}};
     finding.evidence.requires_grad = wanted.requires_grad;
     finding.evidence.is_leaf = wanted.is_leaf;
-    if (shares_a_node) finding.trait = "one_node";
+    if (has_more_history) finding.trait = "one_node";
     add(std::move(finding));
-    stopped_ = stopped_ || !is_output;
+    stopped_ = stopped_ || output == nullptr;
   }
 
   void check_answers(int index, const Prediction& prediction) {
@@ -223,6 +233,11 @@ class Checker {
     for (const int tensor : changed) check_flags(index, tensor);
     if (stopped_) return;
     for (Finding& finding : values_.check(index, prediction, actual, expected)) {
+      // The oracle goes on from the new values, which changes what an eager reference has saved.
+      if (finding.kind == Kind::Mutation && finding.evidence.key.aspect == Aspect::Value && !replayed_) {
+        result_.outran_reference_at = index;
+        stopped_ = true;
+      }
       add(std::move(finding));
     }
   }

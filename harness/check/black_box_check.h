@@ -10,7 +10,7 @@ namespace gradsmith::harness {
 struct BlackBoxJudgement {
   // With every disagreement, so that one fault does not hide another.
   Judgement judgement;
-  // The statement, if any, that the subject answered where an eager reference had to refuse.
+  // The statement, if any, past which an eager reference cannot follow the subject.
   int outran_reference_at = -1;
 };
 

@@ -131,7 +131,12 @@ std::optional<Finding> BlackBoxValues::check_presence(const Place& place, Key ke
     return std::nullopt;
   }
   finding.kind = Kind::GradPresence;
-  finding.evidence.test = actual ? Test::Absent : Test::Present;
+  finding.evidence.test = !actual ? Test::Present : zeros ? Test::NotZeros : Test::Absent;
+  // It may be the fresh instance that is at fault, so the repro must compare the two.
+  if (finding.evidence.test == Test::Absent && replayed_) {
+    finding.evidence.test = Test::Close;
+    finding.evidence.allowed = static_cast<float>(box_.precision.floor + box_.precision.relative * largest_finite(*actual));
+  }
   const std::string_view tensor = zeros ? "zeros" : "a tensor";
   finding.message += fmt::format(": expected {}, actual {}", actual ? "none" : tensor,
                                  actual ? tensor : "none");
@@ -220,15 +225,7 @@ std::optional<Finding> BlackBoxValues::check_key(const Place& place, Key key, co
   const bool overwritten = key.aspect == Aspect::Cotangent ||
                            (expected_change == nullptr && key.aspect != Aspect::Buffer &&
                             !(key.aspect == Aspect::Grad && place.is_pass()));
-  if (!overwritten) {
-    std::optional<Finding> finding = check_close(place, key, *got, *wanted);
-    // The same fault as a missing gradient, on top of an earlier one.
-    if (finding && key.aspect == Aspect::Grad && actual_change == nullptr) {
-      finding->kind = Kind::GradPresence;
-      finding->message += "; the pass added nothing to it";
-    }
-    return finding;
-  }
+  if (!overwritten) return check_close(place, key, *got, *wanted);
   const Difference difference = compare(*wanted, *got, {});
   if (difference.wrong == 0) return std::nullopt;
   Finding finding = about(place, key);

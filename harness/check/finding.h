@@ -32,6 +32,7 @@ enum class Test : uint8_t {
   Finite,
   Present,
   Absent,
+  NotZeros,  // absent, or a real gradient
   Unchanged,
   Declared,  // a write has bumped the version and rebased the history
   History,

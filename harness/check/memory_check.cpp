@@ -176,6 +176,8 @@ std::vector<Finding> check_black_box_leaks(const Program& program, const Trace& 
     findings.push_back(leak(Kind::MemoryCycle, program, *garbage, "saved",
                             "are freed only by Python's collector" + holders(subject, is_garbage)));
   }
+  // What is left may hang on further cycles.
+  if (std::ranges::count_if(subject.blocks, is_garbage) > 1 || !findings.empty()) return findings;
   const auto kept = first_leak(program, subject, is_kept, kNegligibleBytes);
   if (kept && !program.black_box->traits.persistent_state) {
     findings.push_back(leak(Kind::MemoryLeaked, program, *kept, "kept",

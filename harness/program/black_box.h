@@ -65,7 +65,7 @@ struct BlackBox {
   std::vector<Output> outputs;
   std::vector<Member> parameters;  // the trainable ones
   std::vector<Member> buffers;     // and frozen parameters
-  std::vector<size_t> captured;    // sources that get a gradient through no edge of the graph
+  std::vector<size_t> captured;    // sources that get a gradient, but have no edge in an ordinary call
   int64_t batch = 1;               // of the example
   int64_t batch_multiple = 1;
 

@@ -17,6 +17,7 @@ const Dialect kCpp{
     .grad = "{}.grad()",
     .has_grad = "{}.defined()",
     .lacks_grad = "!{}.defined()",
+    .is_not_zeros = "!{0}.defined() || {0}.any().item<bool>()",
     .has_history = "{0}.requires_grad() == {1} && {0}.is_leaf() == {2}",
     .has_type = "{0}.sizes().vec() == std::vector<int64_t>{1} && {0}.scalar_type() == {2}",
     .is_whole = "{0}.numel() > 0 && {0}.storage().nbytes() > 0",
@@ -208,6 +209,8 @@ int64_t live_bytes() {
     .compare = R"(  const Tensors actual = {actual};
   if (actual.empty()) return;
   const Tensors expected = {expected};
+  ASSERT_EQ(actual[0].defined(), expected[0].defined());
+  if (!actual[0].defined()) return;
   EXPECT_LE((actual[0].to(torch::kDouble) - expected[0]).abs().max().item<double>(), {allowed:.3g});
 )",
     .retained = R"(  live_bytes();

@@ -11,7 +11,7 @@ struct Dialect {
 
   // Expressions.
   Text torch, list, yes, no, f32, bf16, f16, f64;
-  Text dense_copy, gelu, member, grad, has_grad, lacks_grad;
+  Text dense_copy, gelu, member, grad, has_grad, lacks_grad, is_not_zeros;
   Text has_history, has_type, is_whole, is_finite, is_declared;
   Text backward, gradients, call;
 

@@ -308,6 +308,7 @@ class HistoryWriter {
       case Test::Finite: return expect(fill(d_.is_finite, witness()), "NaN or Inf");
       case Test::Present: return expect(fill(d_.has_grad, witness()), "the gradient is missing");
       case Test::Absent: return expect(fill(d_.lacks_grad, witness()), "there should be no gradient");
+      case Test::NotZeros: return expect(fill(d_.is_not_zeros, witness()), "the gradient is made-up zeros");
       case Test::Unchanged: return expect(witness() + ".equal(before)", "it was overwritten");
       case Test::Whole: return expect(fill(d_.is_whole, witness()), "its storage was freed");
       case Test::Declared: {
@@ -356,7 +357,7 @@ class HistoryWriter {
 
   void write_result() {
     Texts results;
-    if (evidence_.test == Test::Close) results.push_back(witness() + ".detach()");
+    if (evidence_.test == Test::Close) results.push_back(witness());
     if (finding_.kind == Kind::MemoryRetained) {
       for (const int id : alive_) results.push_back(name(id));
     } else if (evidence_.test == Test::Memory) {

@@ -17,6 +17,7 @@ const Dialect kPython{
     .grad = "{}.grad",
     .has_grad = "{} is not None",
     .lacks_grad = "{} is None",
+    .is_not_zeros = "{0} is None or {0}.any()",
     .has_history = "({0}.requires_grad, {0}.is_leaf) == ({1}, {2})",
     .has_type = "list({0}.shape) == {1} and {0}.dtype == {2}",
     .is_whole = "{0}.numel() > 0 and {0}.untyped_storage().nbytes() > 0",
@@ -166,7 +167,8 @@ assert extra <= 64, f"the consumed graph still held {{extra}} bytes"
 live_bytes()
 {layers}before = live_bytes()
 {run}
-gc.collect()
+while gc.collect():
+    pass
 extra = live_bytes() - before
 counter.close()
 assert extra <= 64, f"{{extra}} bytes are alive with only the layer held"
@@ -181,7 +183,8 @@ extra = before - live_bytes()
 counter.close()
 assert extra <= 64, f"only the collector freed {{extra}} bytes"
 )",
-    .growth = R"({layers}for _ in range(1100):  # A bounded history is full after this.
+    .growth = R"(live_bytes()
+{layers}for _ in range(1100):  # A bounded history is full after this.
     {run}
 sizes = []
 for _ in range(4):

@@ -116,7 +116,6 @@ class ReplayingInstance final : public Instance {
       const auto is_unrelated = [&](size_t source) {
         return std::ranges::count(box.outputs[output].unrelated, source) > 0;
       };
-      if (std::ranges::all_of(linked, is_unrelated)) linked.clear();
       has_history.push_back(false);
       for (const size_t source : linked) {
         if (source < box.inputs.size() && std::ranges::count(signature_.outputs[output].inputs, source) == 0) {

@@ -50,26 +50,29 @@ class OracleSession final : public BlackBoxSession {
     return pass.keeps_graph() || mode_.replay || (witness_ != nullptr && witness_->subject_raised());
   }
 
-  // Recorded in the graph, so that gradients are shaken too. The small sum takes a zero off a kink.
-  at::Tensor shaken(const at::Tensor& x) {
-    if (dtype_of(x) == harness::DType::Other) return x;
-    const auto noise = [&](double size) {
-      return create(harness::normal_data({x.sizes().vec()}, mode_.shake, stream_++), device_)
-          .mul_(size * workshop_.box().precision.shake);
-    };
-    const at::Tensor factor = noise(1).add_(1);
-    return x.mul(factor).add(noise(1e-3)).to(x.scalar_type());
+  at::Tensor noise_like(const at::Tensor& x, double size) {
+    return create(harness::normal_data({x.sizes().vec()}, mode_.shake, stream_++), device_)
+        .mul_(size * workshop_.box().precision.shake);
   }
 
   Tensors call_instance(Instance& instance, const Tensors& inputs, int index) override {
     if (mode_.shake == 0) return instance.forward(inputs, index);
-    Tensors tensors = inputs;
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      if (!workshop_.box().inputs[i].given) tensors[i] = shaken(tensors[i]);
+    Tensors shaken = inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (workshop_.box().inputs[i].given) continue;
+      const at::Tensor& x = inputs[i];
+      const at::Tensor scaled = x.mul(noise_like(x, 1).add_(1));
+      // The small sum takes a zero off a kink.
+      shaken[i] = scaled.add(noise_like(x, 1e-3)).to(x.scalar_type());
     }
-    tensors = instance.forward(tensors, index);
-    for (at::Tensor& output : tensors) output = shaken(output);
-    return tensors;
+    Tensors outputs = instance.forward(shaken, index);
+    for (const at::Tensor& y : outputs) {
+      if (!y.grad_fn()) continue;
+      attach_hook(y, [factor = noise_like(y, 1).add_(1)](const at::Tensor& grad, size_t /*slot*/) {
+        return grad.mul(factor).to(grad.scalar_type());
+      });
+    }
+    return outputs;
   }
 
   harness::OracleMode mode_;

@@ -24,6 +24,9 @@ struct Probe::Influence {
   Tensors elements;
 
   bool reaches(size_t source) const { return elements[source].defined() && elements[source].any().item<bool>(); }
+  bool is_empty() const {
+    return std::ranges::none_of(elements, [](const at::Tensor& x) { return x.defined() && x.any().item<bool>(); });
+  }
   bool overlaps(const Influence& other, size_t source) const {
     return reaches(source) && other.reaches(source) &&
            elements[source].logical_and(other.elements[source]).any().item<bool>();
@@ -82,6 +85,9 @@ void Probe::find_links() {
     Tensors transposed;
     for (const at::Tensor& x : inputs) transposed.push_back(x.dim() < 2 ? x : x.mT().contiguous().mT());
     if (const auto trial = attempt(side, transposed)) link(*trial);
+    for (const auto& output : signature_.outputs) {
+      for (const size_t input : output.inputs) add_once(box_->captured, input);
+    }
   }
   if (std::ranges::none_of(signature_.outputs, has_links)) {
     throw InputError(c10::str("no output of the ", side == Side::Subject ? "layer" : "reference",
@@ -158,7 +164,8 @@ void Probe::find_ties() {
     harness::BlackBox::Output& output = box_->outputs[i];
     output.ties.clear();
     for (size_t other = 0; other < count; ++other) {
-      if (other == i || !trial->outputs[other].requires_grad() || consumes(i, other)) {
+      if (other == i || !trial->outputs[other].requires_grad() || influences[i].is_empty() ||
+          influences[other].is_empty() || consumes(i, other)) {
         output.ties.push_back({other});
         continue;
       }

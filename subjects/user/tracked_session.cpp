@@ -100,18 +100,26 @@ class TrackedSession final : public oracles::BlackBoxSession {
   }
 
   Tensors pass(const Statement& s, const Tensors& cotangents) override {
-    Tensors results = BlackBoxSession::pass(s, cotangents);
+    Tensors results;
+    try {
+      results = BlackBoxSession::pass(s, cotangents);
+    } catch (const std::exception&) {
+      const harness::Raised refusal = workshop_.current_refusal();
+      look_for_emptied(s);
+      throw harness::Raised(refusal);
+    }
     // A gradient may take over a block that the call made.
     for (int id = 0; id < std::ssize(tensors_); ++id) {
       Block* const block = has(id) ? allocations_.block_of(grad_of(id)) : nullptr;
       if (block != nullptr) block->is_result = true;
     }
-    if (s.keeps_graph() && witness_ != nullptr && clock_ < program_.size()) look_for_emptied(s);
+    look_for_emptied(s);
     return results;
   }
 
   // The next pass would read such a tensor through a null pointer.
   void look_for_emptied(const Statement& s) const {
+    if (!s.keeps_graph() || witness_ == nullptr || clock_ >= program_.size()) return;
     const auto died_here = [&](const Block& block) { return block.died == clock_ && block.born < clock_; };
     if (std::ranges::none_of(allocations_.blocks(), died_here)) return;
     for (const Named& held : host_.held({}, gather(s.operands))) {
