@@ -21,7 +21,8 @@ std::vector<Named> listed(const torch::OrderedDict<std::string, at::Tensor>& mem
 
 class CppModule final : public oracles::Module {
  public:
-  CppModule(Instance instance, std::string name) : instance_(std::move(instance)), name_(std::move(name)) {}
+  CppModule(Instance instance, std::string name)
+      : instance_(std::move(instance)), name_(std::move(name)) {}
 
   Tensors forward(const Tensors& inputs) override { return instance_.forward(inputs); }
   std::vector<Named> parameters() const override {
@@ -77,9 +78,11 @@ std::string maker(const char* name, const std::string& source, bool is_module, s
   for (size_t i = 0; i < inputs; ++i) arguments += c10::str(i > 0 ? ", " : "", "in[", i, "]");
   const std::string call = c10::str("[made](Tensors in, Tensors& out) mutable { flatten(made",
                                     is_module ? "->forward(" : "(", arguments, "), out); }");
-  return c10::str("\nCheckedLayer ", name, "() {\n  auto made = ",
-                  source.empty() ? "WRITE_THE_EXPRESSION_HERE" : source, ";\n  return {",
-                  is_module ? "{std::make_shared<decltype(made)>(made), &*made}, " : ".forward = ", call, "};\n}\n");
+  return c10::str("\nCheckedLayer ", name,
+                  "() {\n  auto made = ", source.empty() ? "WRITE_THE_EXPRESSION_HERE" : source,
+                  ";\n  return {",
+                  is_module ? "{std::make_shared<decltype(made)>(made), &*made}, " : ".forward = ",
+                  call, "};\n}\n");
 }
 
 std::string literal(const at::Tensor& x) {
@@ -111,8 +114,8 @@ oracles::UserLayer Access::layer(const Check& what, const std::string& name) {
     };
   };
   if (!what.layer.make_) throw harness::InputError("the check has no layer");
-  oracles::UserLayer user{adapt(what.layer), adapt(what.reference), {}, what.traits,
-                          what.batch_multiple, what.tolerance, what.device};
+  oracles::UserLayer user{adapt(what.layer),   adapt(what.reference), {},         what.traits,
+                          what.batch_multiple, what.tolerance,        what.device};
   for (const Input& input : what.inputs) user.inputs.push_back({input.shape_, input.example_});
   return user;
 }
@@ -122,12 +125,15 @@ harness::ReproSource Access::source(const Check& what) {
             std::string text = what.header.empty() ? "\n// Include the layer's header here.\n"
                                                    : c10::str("\n#include \"", what.header, "\"\n");
             text += kWrapper;
-            text += maker("make_layer", what.layer.source_, what.layer.is_module_, what.inputs.size());
+            text +=
+                maker("make_layer", what.layer.source_, what.layer.is_module_, what.inputs.size());
             if (what.reference.make_) {
-              text += maker("make_reference", what.reference.source_, what.reference.is_module_, what.inputs.size());
+              text += maker("make_reference", what.reference.source_, what.reference.is_module_,
+                            what.inputs.size());
             }
             for (const size_t i : examples) {
-              text += c10::str("\nconst torch::Tensor example_", i, " = ", literal(what.inputs[i].example_), ";\n");
+              text += c10::str("\nconst torch::Tensor example_", i, " = ",
+                               literal(what.inputs[i].example_), ";\n");
             }
             return text;
           }};

@@ -25,11 +25,14 @@ Report detail::check(const Check& what, const std::string& name) {
   if (!what.known_issues.empty()) plan.known_issues = what.known_issues;
   if (!what.corpus.empty()) plan.corpus = what.corpus;
   try {
-    const harness::Report inner = user::check(Access::layer(what, name), Access::source(what), plan);
-    Report report{{}, inner.warnings, inner.tally.programs(), inner.tally.statements, to_text(inner)};
+    const harness::Report inner =
+        user::check(Access::layer(what, name), Access::source(what), plan);
+    Report report{
+        {}, inner.warnings, inner.tally.programs(), inner.tally.statements, to_text(inner)};
     for (const harness::ReportedFinding& found : inner.findings) {
-      report.findings.push_back({std::string(to_text(found.finding.kind)), found.signature, found.finding.message,
-                                 to_text(found.program), found.repro, found.needs_earlier_programs});
+      report.findings.push_back({std::string(to_text(found.finding.kind)), found.signature,
+                                 found.finding.message, to_text(found.program), found.repro,
+                                 found.needs_earlier_programs});
     }
     return report;
   } catch (const harness::InputError& error) {

@@ -11,10 +11,12 @@ namespace {
 int run(int argc, char** argv) {
   std::vector<harness::Subject> subjects;
   for (const detail::Registration& each : detail::registrations()) {
-    harness::Subject& subject = subjects.emplace_back(harness::Subject{each.name, c10::str(each.file, ":", each.line)});
+    harness::Subject& subject =
+        subjects.emplace_back(harness::Subject{each.name, c10::str(each.file, ":", each.line)});
     subject.open = [each](harness::Seconds patience, bool on_cuda) {
       const Check what = each.describe();
-      return user::to_open_apart(each.name, detail::Access::layer(what, each.name), detail::Access::source(what))
+      return user::to_open_apart(each.name, detail::Access::layer(what, each.name),
+                                 detail::Access::source(what))
           .open(patience, on_cuda);
     };
   }

@@ -13,7 +13,8 @@ fuzz::Target open_target(const char* name) {
     if (name != nullptr && std::string_view(name) != each.name) continue;
     const Check what = each.describe();
     at::set_num_threads(1);
-    fuzz::Target target{user::open_here(detail::Access::layer(what, each.name), detail::Access::source(what))};
+    fuzz::Target target{
+        user::open_here(detail::Access::layer(what, each.name), detail::Access::source(what))};
     if (!what.known_issues.empty()) target.known = harness::read_known_issues(what.known_issues);
     return target;
   }

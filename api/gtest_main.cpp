@@ -15,11 +15,13 @@ class LayerTest final : public testing::Test {
   explicit LayerTest(const Registration& registration) : registration_(registration) {}
 
   void TestBody() override {
-    const gradsmith::Report report = gradsmith::detail::check(registration_.describe(), registration_.name);
+    const gradsmith::Report report =
+        gradsmith::detail::check(registration_.describe(), registration_.name);
     for (const std::string& warning : report.warnings) std::cerr << "warning: " << warning << '\n';
     if (report.ok()) return;
     ADD_FAILURE_AT(registration_.file, registration_.line)
-        << report.text << "\nThe first finding, in plain LibTorch:\n\n" << report.findings[0].repro;
+        << report.text << "\nThe first finding, in plain LibTorch:\n\n"
+        << report.findings[0].repro;
   }
 
  private:

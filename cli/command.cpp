@@ -61,10 +61,10 @@ void define(CLI::App& app, Arguments& arguments) {
   app.footer("Exit codes: 0 clean, 1 findings, 2 bad usage or input, 3 the harness failed.");
   const auto command = [&](const char* name, const char* summary) {
     CLI::App* sub = app.add_subcommand(name, summary);
-    sub->add_option("--subject", arguments.subject, "What to test: FILE.py:NAME, or one of `gradsmith subjects`")
+    sub->add_option("--subject", arguments.subject,
+                    "What to test: FILE.py:NAME, or one of `gradsmith subjects`")
         ->capture_default_str();
-    sub->add_option("--device", arguments.device,
-                    "Where the subject runs")
+    sub->add_option("--device", arguments.device, "Where the subject runs")
         ->check(CLI::IsMember({"cpu", "cuda"}))
         ->capture_default_str();
     sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
@@ -116,16 +116,19 @@ void list(std::span<const Subject> subjects, bool as_json) {
   if (as_json) fmt::print("{}\n", json.dump(2));
 }
 
-Subject choose(std::span<const Subject> subjects, const Loader& loader, const Arguments& arguments) {
+Subject choose(std::span<const Subject> subjects, const Loader& loader,
+               const Arguments& arguments) {
   const auto listed = std::ranges::find(subjects, arguments.subject, &Subject::name);
   std::optional<Subject> named;
   if (listed != subjects.end()) named = *listed;
   if (!named && loader) named = loader(arguments.subject);
   if (!named) {
-    throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them{}", arguments.subject,
+    throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them{}",
+                                 arguments.subject,
                                  loader ? ", and FILE.py:NAME names one in Python" : ""));
   }
-  if (named->open) return named->open(harness::Seconds(arguments.timeout), arguments.device == "cuda");
+  if (named->open)
+    return named->open(harness::Seconds(arguments.timeout), arguments.device == "cuda");
   if (arguments.device == "cpu") return *named;
   if (!named->on_cuda) throw InputError(fmt::format("{} runs on the CPU only", named->name));
   Subject subject = named->on_cuda();
@@ -159,7 +162,8 @@ void catch_one_interrupt() {
 Report fuzz(const Subject& subject, const Arguments& arguments, const Issues& issues) {
   if (arguments.out) harness::prepare_folder(*arguments.out);
   catch_one_interrupt();
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout), [] { return interrupted != 0; });
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout),
+                             [] { return interrupted != 0; });
   const auto conclude = [&] {
     Report report = campaign.report();
     silence(report, issues);
@@ -182,12 +186,14 @@ Report replay(const Subject& subject, const Arguments& arguments, bool one_file)
   std::vector<std::filesystem::path> files;
   for (const std::string& path : arguments.paths) {
     noting_errors(errors, [&] {
-      std::ranges::move(one_file ? std::vector<std::filesystem::path>{path} : harness::programs_at(path),
-                        std::back_inserter(files));
+      std::ranges::move(
+          one_file ? std::vector<std::filesystem::path>{path} : harness::programs_at(path),
+          std::back_inserter(files));
     });
   }
   catch_one_interrupt();
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout), [] { return interrupted != 0; });
+  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout),
+                             [] { return interrupted != 0; });
   const auto on_progress = progress_bar();
   for (size_t i = 0; i < files.size() && interrupted == 0; ++i) {
     noting_errors(errors, [&] {
@@ -206,15 +212,18 @@ Report replay(const Subject& subject, const Arguments& arguments, bool one_file)
 
 void require_repro(const Subject& subject, const std::string& language) {
   if (!subject.source) {
-    throw InputError(fmt::format("{} is no PyTorch layer, so its repro is the output of `reduce`", subject.name));
+    throw InputError(fmt::format("{} is no PyTorch layer, so its repro is the output of `reduce`",
+                                 subject.name));
   }
   const std::string own = subject.source->language == harness::Language::Python ? "python" : "cpp";
   if (!language.empty() && language != own) {
-    throw InputError(fmt::format("the repro of {} needs --lang {}, the layer's language", subject.name, own));
+    throw InputError(
+        fmt::format("the repro of {} needs --lang {}, the layer's language", subject.name, own));
   }
 }
 
-Report examine(const std::string& command, const Arguments& arguments, const Subject& subject, const Issues& issues) {
+Report examine(const std::string& command, const Arguments& arguments, const Subject& subject,
+               const Issues& issues) {
   if (command == "repro") require_repro(subject, arguments.language);
   if (command == "fuzz") return fuzz(subject, arguments, issues);
   Report report = replay(subject, arguments, command != "replay");
@@ -235,7 +244,8 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
   }
   Report report{arguments.subject};
   noting_errors(report.errors, [&] {
-    const Issues issues = arguments.known_issues ? harness::read_known_issues(*arguments.known_issues) : Issues();
+    const Issues issues =
+        arguments.known_issues ? harness::read_known_issues(*arguments.known_issues) : Issues();
     const Subject subject = choose(subjects, loader, arguments);
     report = examine(command, arguments, subject, issues);
     const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
@@ -262,7 +272,8 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
 
 }  // namespace
 
-int run_command(int argc, const char* const* argv, std::span<const Subject> subjects, const Loader& loader) {
+int run_command(int argc, const char* const* argv, std::span<const Subject> subjects,
+                const Loader& loader) {
   CLI::App app("Differential testing and fuzzing of autograd layers against LibTorch", "gradsmith");
   Arguments arguments{subjects.front().name};
   try {

@@ -32,5 +32,7 @@ std::function<void(const harness::Report&, double)> progress_bar() {
 
 }  // namespace gradsmith::cli
 #else
-std::function<void(const gradsmith::harness::Report&, double)> gradsmith::cli::progress_bar() { return {}; }
+std::function<void(const gradsmith::harness::Report&, double)> gradsmith::cli::progress_bar() {
+  return {};
+}
 #endif

@@ -19,7 +19,8 @@ const gradsmith::fuzz::Target* target = nullptr;
 const Subject& subject() { return target->subject; }
 
 bool is_known(const std::string& tagged) {
-  return std::ranges::any_of(target->known, [&](const KnownIssue& issue) { return covers(issue.signature, tagged); });
+  return std::ranges::any_of(
+      target->known, [&](const KnownIssue& issue) { return covers(issue.signature, tagged); });
 }
 
 std::optional<Program> read(const uint8_t* data, size_t size) {

@@ -44,7 +44,8 @@ bool is_subclass(const at::Tensor& x) { return x.key_set().has(c10::DispatchKey:
 }  // namespace
 
 DType dtype_of(const at::Tensor& x) {
-  return static_cast<DType>(std::ranges::find(kScalarTypes, x.scalar_type()) - kScalarTypes.begin());
+  return static_cast<DType>(std::ranges::find(kScalarTypes, x.scalar_type()) -
+                            kScalarTypes.begin());
 }
 
 bool is_emptied(const at::Tensor& x) {
@@ -63,7 +64,8 @@ harness::View view_of(const at::Tensor& x) {
     return {const_cast<void*>(x.const_data_ptr()), dtype, x.sizes(), x.strides()};
   }
   const auto mirror = std::make_shared<const HostCopy>(x);
-  harness::View view{mirror->copy().data_ptr(), DType::F32, mirror->copy().sizes(), mirror->copy().strides()};
+  harness::View view{mirror->copy().data_ptr(), DType::F32, mirror->copy().sizes(),
+                     mirror->copy().strides()};
   view.mirror = mirror;
   return view;
 }

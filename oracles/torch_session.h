@@ -15,7 +15,8 @@ namespace gradsmith::oracles {
 
 // Tensor::register_hook keeps adding to the old node's list after `detach_`, so this attaches the
 // hook directly. It is not called for an undefined gradient.
-void attach_hook(const at::Tensor& x, std::function<at::Tensor(const at::Tensor&, size_t slot)> hook);
+void attach_hook(const at::Tensor& x,
+                 std::function<at::Tensor(const at::Tensor&, size_t slot)> hook);
 
 // Programs do on purpose what LibTorch warns of.
 class Quiet final : c10::WarningHandler {
@@ -40,7 +41,8 @@ class TorchSession : public harness::Session {
  protected:
   TorchSession(const harness::Program& program, harness::Witness* witness, at::Device device);
 
-  virtual Tensors run(const harness::Statement& s, int index, const std::vector<harness::Data>& data);
+  virtual Tensors run(const harness::Statement& s, int index,
+                      const std::vector<harness::Data>& data);
   // Called in a catch block. Throws Raised, unless the exception is no refusal.
   virtual void translate_exception();
   // These two are for `linear`.
@@ -51,7 +53,9 @@ class TorchSession : public harness::Session {
   Tensors gather(const std::vector<harness::Name>& names) const;
   Tensors declare_parameters(const harness::Statement& s, const std::vector<harness::Data>& data);
   Tensors differentiate(const harness::Statement& s, const Tensors& cotangents, bool retain);
-  const at::Tensor& grad_of(int tensor) const { return tensors_[tensor].unsafeGetTensorImpl()->grad(); }
+  const at::Tensor& grad_of(int tensor) const {
+    return tensors_[tensor].unsafeGetTensorImpl()->grad();
+  }
 
   const harness::Program& program_;
   harness::Witness* witness_;

@@ -26,12 +26,15 @@ Shared share(py::object object) {
           }};
 }
 
-py::object host_function(const char* name) { return py::module_::import("gradsmith._host").attr(name); }
+py::object host_function(const char* name) {
+  return py::module_::import("gradsmith._host").attr(name);
+}
 
 // An exception of Python's would pin its frames' tensors, and need the GIL to be read.
 std::string describe(const py::error_already_set& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) throw harness::Interrupted();
-  return host_function("describe")(error.value(), error.trace() ? error.trace() : py::none()).cast<std::string>();
+  return host_function("describe")(error.value(), error.trace() ? error.trace() : py::none())
+      .cast<std::string>();
 }
 
 template <class Action>
@@ -46,7 +49,8 @@ auto in_python(const Action& action) {
 
 py::list wrap(const Tensors& tensors) {
   py::list list;
-  for (const at::Tensor& x : tensors) list.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(x)));
+  for (const at::Tensor& x : tensors)
+    list.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(x)));
   return list;
 }
 
@@ -99,11 +103,14 @@ class PythonHost final : public oracles::Host {
   void collect_garbage(bool everything) const override {
     in_python([&] { (*collect_)(everything ? 1 : 0); });
   }
-  std::vector<Named> held(const std::vector<const oracles::Module*>& modules, const Tensors& roots) const override {
+  std::vector<Named> held(const std::vector<const oracles::Module*>& modules,
+                          const Tensors& roots) const override {
     return in_python([&] {
       py::list layers;
-      for (const auto* module : modules) layers.append(static_cast<const PythonModule*>(module)->instance().attr("layer"));
-      return unwrap_named(py::module_::import("gradsmith._holders").attr("held")(layers, wrap(roots)));
+      for (const auto* module : modules)
+        layers.append(static_cast<const PythonModule*>(module)->instance().attr("layer"));
+      return unwrap_named(
+          py::module_::import("gradsmith._holders").attr("held")(layers, wrap(roots)));
     });
   }
   // The engine leaves the error of a Python backward pending on the thread.
@@ -158,13 +165,15 @@ harness::ReproSource source_of(const py::object& layer) {
 }
 
 py::tuple check(const py::object& layer, double seconds, std::optional<int64_t> runs, int64_t seed,
-                std::optional<std::filesystem::path> known_issues, std::optional<std::filesystem::path> corpus) {
+                std::optional<std::filesystem::path> known_issues,
+                std::optional<std::filesystem::path> corpus) {
   const oracles::UserLayer user = user_layer(layer);
   harness::ReproSource source = source_of(layer);
   harness::Report report;
   try {
     const py::gil_scoped_release released;
-    report = user::check(user, std::move(source), {seconds, runs, seed, std::move(known_issues), std::move(corpus)});
+    report = user::check(user, std::move(source),
+                         {seconds, runs, seed, std::move(known_issues), std::move(corpus)});
   } catch (const harness::Interrupted&) {
     report.interrupted = true;
   }

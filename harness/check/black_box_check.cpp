@@ -66,8 +66,11 @@ class Checker {
     overwrote_ = overwrote_ || finding->kind == Kind::Mutation;
     if (finding->trait.empty() && finding->evidence.test != Test::Memory &&
         finding->statement < program_.size() && program_.statements[finding->statement].is_pass()) {
-      const auto watches = [](const Statement& s) { return s.op == Op::Hook || s.op == Op::RetainGrad; };
-      if (box_.outputs.size() > 1 && !box_.traits.one_node && std::ranges::any_of(program_.statements, watches)) {
+      const auto watches = [](const Statement& s) {
+        return s.op == Op::Hook || s.op == Op::RetainGrad;
+      };
+      if (box_.outputs.size() > 1 && !box_.traits.one_node &&
+          std::ranges::any_of(program_.statements, watches)) {
         finding->trait = "one_node";
       }
       if (second_order_) finding->trait = "once_differentiable";
@@ -80,7 +83,8 @@ class Checker {
   }
 
   // Whether the subject had no right to raise, given that the oracle did not.
-  bool owed_an_answer(const Prediction& prediction, const Step& actual, const Step& expected) const {
+  bool owed_an_answer(const Prediction& prediction, const Step& actual,
+                      const Step& expected) const {
     // `backward` shows an input that is unused on one side as grad.presence.
     if (actual.error == ErrorClass::UnusedInput || values_.is_wild()) return false;
     if (actual.error == ErrorClass::Modified && overwrote_) return false;
@@ -98,8 +102,9 @@ class Checker {
       finding.evidence.test = Test::Shapes;
       return finding;
     }
-    Finding finding = found(Kind::ErrorUnexpected, index, "",
-                            fmt::format("expected success, actual the error \"{}\"", actual.message));
+    Finding finding =
+        found(Kind::ErrorUnexpected, index, "",
+              fmt::format("expected success, actual the error \"{}\"", actual.message));
     finding.error = to_text(actual.error);
     if (actual.error == ErrorClass::Emptied) {
       finding.kind = Kind::MemoryFreedEarly;
@@ -130,7 +135,8 @@ class Checker {
                program_.statements[index].is_pass()) {
       result_.outran_reference_at = index;
     }
-    const bool owed = prediction.contract == Contract::MustSucceed && expected.error == ErrorClass::Other;
+    const bool owed =
+        prediction.contract == Contract::MustSucceed && expected.error == ErrorClass::Other;
     stop(owed ? Verdict::Unsupported : Verdict::Inconclusive, index,
          "only the oracle raises: " + expected.message);
   }
@@ -148,10 +154,10 @@ class Checker {
       stopped_ = !s.is_pass();
     } else if (prediction.contract == Contract::MustSucceed &&
                (expected.error == ErrorClass::Other || s.layer.id >= 0)) {
-      return stop(Verdict::Unsupported, index,
-                  fmt::format("{} raises too: {}",
-                              box_.has_reference ? "the reference" : "a fresh instance",
-                              expected.message));
+      return stop(
+          Verdict::Unsupported, index,
+          fmt::format("{} raises too: {}",
+                      box_.has_reference ? "the reference" : "a fresh instance", expected.message));
     } else if (tally().refused++ == 0) {
       result_.judgement.reason = "both sides raise: " + expected.message;
       result_.judgement.reason_at = index;
@@ -163,7 +169,8 @@ class Checker {
 
   // Null unless the statement is a call of the user's layer that returned the tensor.
   const BlackBox::Output* output_made(int index, int tensor) const {
-    if (index >= program_.size() || black_box_of(program_, program_.statements[index]) == nullptr) return nullptr;
+    if (index >= program_.size() || black_box_of(program_, program_.statements[index]) == nullptr)
+      return nullptr;
     const std::vector<Name>& results = program_.statements[index].results;
     const auto result = std::ranges::find(results, tensor, &Name::id);
     return result == results.end() ? nullptr : &box_.outputs[result - results.begin()];
@@ -234,7 +241,8 @@ class Checker {
     if (stopped_) return;
     for (Finding& finding : values_.check(index, prediction, actual, expected)) {
       // The oracle goes on from the new values, which changes what an eager reference has saved.
-      if (finding.kind == Kind::Mutation && finding.evidence.key.aspect == Aspect::Value && !replayed_) {
+      if (finding.kind == Kind::Mutation && finding.evidence.key.aspect == Aspect::Value &&
+          !replayed_) {
         result_.outran_reference_at = index;
         stopped_ = true;
       }

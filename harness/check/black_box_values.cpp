@@ -24,7 +24,8 @@ bool is_zero(const std::vector<float>& values) {
 
 float largest_finite(const std::vector<float>& values) {
   float largest = 0;
-  for (const float x : values) largest = std::isfinite(x) ? std::max(largest, std::fabs(x)) : largest;
+  for (const float x : values)
+    largest = std::isfinite(x) ? std::max(largest, std::fabs(x)) : largest;
   return largest;
 }
 
@@ -43,7 +44,8 @@ void add_noise(Noise& noise, const Trace& oracle, const Trace& shaken) {
       for (int earlier = index; own == nullptr && earlier-- > 0;) {
         own = find(oracle.steps[earlier], key);
       }
-      if (own == nullptr || !*own || !seen.values || (*own)->size() != seen.values->size()) continue;
+      if (own == nullptr || !*own || !seen.values || (*own)->size() != seen.values->size())
+        continue;
       float& moved = noise[{index, key}];
       for (size_t i = 0; i < seen.values->size(); ++i) {
         moved = std::fmax(moved, std::fabs((**own)[i] - (*seen.values)[i]));
@@ -121,7 +123,8 @@ std::optional<Finding> BlackBoxValues::check_presence(const Place& place, Key ke
                                                       const Values& actual,
                                                       const Values& expected) const {
   if (key.aspect == Aspect::Buffer) return std::nullopt;
-  const bool zero_is_undefined = box_.traits.one_node || place.prediction.order > 1 || place.has_idle_call;
+  const bool zero_is_undefined =
+      box_.traits.one_node || place.prediction.order > 1 || place.has_idle_call;
   const bool zeros = is_zero(actual ? *actual : *expected);
   if (zero_is_undefined && (wild_ || zeros)) return std::nullopt;
   Finding finding = about(place, key);
@@ -135,11 +138,12 @@ std::optional<Finding> BlackBoxValues::check_presence(const Place& place, Key ke
   // It may be the fresh instance that is at fault, so the repro must compare the two.
   if (finding.evidence.test == Test::Absent && replayed_) {
     finding.evidence.test = Test::Close;
-    finding.evidence.allowed = static_cast<float>(box_.precision.floor + box_.precision.relative * largest_finite(*actual));
+    finding.evidence.allowed = static_cast<float>(
+        box_.precision.floor + box_.precision.relative * largest_finite(*actual));
   }
   const std::string_view tensor = zeros ? "zeros" : "a tensor";
-  finding.message += fmt::format(": expected {}, actual {}", actual ? "none" : tensor,
-                                 actual ? tensor : "none");
+  finding.message +=
+      fmt::format(": expected {}, actual {}", actual ? "none" : tensor, actual ? tensor : "none");
   if (zeros && box_.outputs.size() > 1) finding.trait = "one_node";
   return finding;
 }
@@ -161,8 +165,9 @@ std::optional<Finding> BlackBoxValues::check_close(const Place& place, Key key,
   const DType dtype = is_tensor ? program_.tensors[key.id].type.dtype : DType::F32;
   const double relative = std::max(box_.precision.relative, precision_of(dtype).relative);
   const auto noise = noise_.find({place.index, key});
-  const auto allowed = static_cast<float>(std::max(box_.precision.floor, relative * largest) +
-                                          (noise == noise_.end() ? 0 : kNoiseFactor * noise->second));
+  const auto allowed =
+      static_cast<float>(std::max(box_.precision.floor, relative * largest) +
+                         (noise == noise_.end() ? 0 : kNoiseFactor * noise->second));
   const std::vector<float> bound(expected.size(), allowed);
   const Difference difference = compare(expected, actual, bound);
   if (difference.wrong == 0) return std::nullopt;

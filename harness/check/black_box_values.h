@@ -33,7 +33,8 @@ class BlackBoxValues {
     int index;
     const Statement* statement;  // null for the last look
     const Prediction& prediction;
-    bool has_idle_call;  // one that the pass ran with no gradient, for which a layer may make up zeros
+    bool has_idle_call;  // one that the pass ran with no gradient, for which a layer may make up
+                         // zeros
     bool is_result(int tensor) const;
     bool is_pass() const { return statement != nullptr && statement->is_pass(); }
     bool is_call() const { return statement != nullptr && statement->op == Op::Call; }

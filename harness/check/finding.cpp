@@ -114,7 +114,8 @@ bool covers(std::string_view general, std::string_view special) {
   const std::vector<std::string_view> others = split(has[0], ':');
   if (fields.size() != others.size()) return false;
   for (size_t i = 0; i < fields.size(); ++i) {
-    if (fields[i] != others[i] && fields[i] != "*" && !(i == kRole && others[i] == "-")) return false;
+    if (fields[i] != others[i] && fields[i] != "*" && !(i == kRole && others[i] == "-"))
+      return false;
   }
   return std::all_of(wanted.begin() + 1, wanted.end(),
                      [&](std::string_view tag) { return std::ranges::count(has, tag) > 0; });

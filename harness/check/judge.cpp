@@ -59,7 +59,8 @@ Judgement judge_once(const Program& program, const Subject& subject, Progress* p
     };
     const Trace expected = run(0);
     BlackBoxJudgement result = check_black_box(program, actual, expected, replay);
-    if (effort == Effort::Quick || std::ranges::none_of(result.judgement.findings, is_about_numbers)) {
+    if (effort == Effort::Quick ||
+        std::ranges::none_of(result.judgement.findings, is_about_numbers)) {
       return result;
     }
     Noise noise;
@@ -77,7 +78,8 @@ Judgement judge_once(const Program& program, const Subject& subject, Progress* p
     BlackBoxJudgement replayed = against_oracle(true);
     const Judgement& again = replayed.judgement;
     const bool got_further = again.verdict == Verdict::Pass || again.reason_at > at;
-    if (got_further && count_earlier(replayed) == count_earlier(result)) result = std::move(replayed);
+    if (got_further && count_earlier(replayed) == count_earlier(result))
+      result = std::move(replayed);
   }
   blame_subject(progress, false);
   return std::move(result.judgement);
@@ -85,7 +87,8 @@ Judgement judge_once(const Program& program, const Subject& subject, Progress* p
 
 Program reseeded(Program program, int round) {
   for (Statement& s : program.statements) {
-    s.options.seed = (s.options.seed + int64_t{1009} * round) % std::numeric_limits<uint32_t>::max();
+    s.options.seed =
+        (s.options.seed + int64_t{1009} * round) % std::numeric_limits<uint32_t>::max();
   }
   return program;
 }
@@ -93,8 +96,10 @@ Program reseeded(Program program, int round) {
 // One last bit can flip an FP8 code or a comparison, but not on new data each time.
 void keep_those_that_recur(std::vector<Finding>& findings, const Program& program,
                            const Subject& subject, Progress* progress) {
-  for (int round = 1; round <= kReseeds && std::ranges::any_of(findings, is_about_numbers); ++round) {
-    const Judgement again = judge_once(reseeded(program, round), subject, progress, Effort::Confirmed);
+  for (int round = 1; round <= kReseeds && std::ranges::any_of(findings, is_about_numbers);
+       ++round) {
+    const Judgement again =
+        judge_once(reseeded(program, round), subject, progress, Effort::Confirmed);
     std::erase_if(findings, [&](const Finding& finding) {
       const auto is_same = [&](const Finding& other) {
         return other.statement == finding.statement && other.kind == finding.kind &&
@@ -112,7 +117,8 @@ bool is_about_numbers(const Finding& finding) { return finding.evidence.test == 
 Judgement judge(const Program& program, const Subject& subject, Progress* progress, Effort effort) {
   if (!program.black_box) return judge_library(program, subject, progress);
   Judgement judgement = judge_once(program, subject, progress, effort);
-  if (effort != Effort::Quick) keep_those_that_recur(judgement.findings, program, subject, progress);
+  if (effort != Effort::Quick)
+    keep_those_that_recur(judgement.findings, program, subject, progress);
   std::set<std::string> seen;
   std::erase_if(judgement.findings,
                 [&](const Finding& each) { return !seen.insert(signature(each, program)).second; });

@@ -120,14 +120,15 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
       return block.died == end && input->second > last_pending ? input->second : -1;
     }
     const auto pass = released.find(block.born);
-    const bool retained = pass != released.end() && !block.is_result && block.died > pass->second &&
-                          !model.is_shared(block.born) && block.born > last_pending &&
-                          (block.died == end ||
-                           (block.died < end && drops_a_graph(program.statements[block.died])));
+    const bool retained =
+        pass != released.end() && !block.is_result && block.died > pass->second &&
+        !model.is_shared(block.born) && block.born > last_pending &&
+        (block.died == end || (block.died < end && drops_a_graph(program.statements[block.died])));
     return retained ? block.born : -1;
   };
   const auto is_retained = [&](const Block& block) { return keeper(block) >= 0; };
-  const auto culprit = first_culprit(subject, is_retained, program.black_box ? kNegligibleBytes : 0);
+  const auto culprit =
+      first_culprit(subject, is_retained, program.black_box ? kNegligibleBytes : 0);
   if (!culprit) return std::nullopt;
   const int call = keeper(*std::ranges::find_if(subject.blocks, [&](const Block& block) {
     return block.born == culprit->statement && is_retained(block);
@@ -168,8 +169,12 @@ std::vector<Finding> check_black_box_leaks(const Program& program, const Trace& 
     return block.died > program.size() && block.born < program.size() && !block.is_owned &&
            !program.statements[block.born].is_declaration();
   };
-  const auto is_kept = [&](const Block& block) { return outlives_tensors(block) && !block.collected; };
-  const auto is_garbage = [&](const Block& block) { return outlives_tensors(block) && block.collected; };
+  const auto is_kept = [&](const Block& block) {
+    return outlives_tensors(block) && !block.collected;
+  };
+  const auto is_garbage = [&](const Block& block) {
+    return outlives_tensors(block) && block.collected;
+  };
   // An exception's frames and a half-run call hold things through no fault of the layer.
   if (std::ranges::count(subject.steps, Status::Raised, &Step::status) > 0) return findings;
   if (const auto garbage = first_leak(program, subject, is_garbage, kNegligibleBytes)) {
@@ -180,8 +185,9 @@ std::vector<Finding> check_black_box_leaks(const Program& program, const Trace& 
   if (std::ranges::count_if(subject.blocks, is_garbage) > 1 || !findings.empty()) return findings;
   const auto kept = first_leak(program, subject, is_kept, kNegligibleBytes);
   if (kept && !program.black_box->traits.persistent_state) {
-    findings.push_back(leak(Kind::MemoryLeaked, program, *kept, "kept",
-                            "are still alive with only the layer held" + holders(subject, is_kept)));
+    findings.push_back(
+        leak(Kind::MemoryLeaked, program, *kept, "kept",
+             "are still alive with only the layer held" + holders(subject, is_kept)));
     if (!subject.still_growing) findings.back().trait = "persistent_state";
   }
   if (const auto any = first_leak(program, subject, is_kept); any && subject.still_growing) {

@@ -414,7 +414,8 @@ void Generator::extend(int statements) {
   for (int attempts = 4 * statements; attempts > 0 && program().size() < goal; --attempts) {
     const int before = program().size();
     propose(choices_.among(style_.ops));
-    if (box_ != nullptr && program().size() > before) follow_up(Statement(program().statements.back()));
+    if (box_ != nullptr && program().size() > before)
+      follow_up(Statement(program().statements.back()));
   }
 }
 

@@ -85,7 +85,8 @@ Style::Style(Choices& choices, const BlackBox* box) {
   bf16 = 0;
   plain_call = 0;
   drops_inputs = sometimes(25, 80);
-  if (choices.percent(15)) sizes.assign({choices.among(std::to_array<int64_t>({0, 0, 1})), sizes[0]});
+  if (choices.percent(15))
+    sizes.assign({choices.among(std::to_array<int64_t>({0, 0, 1})), sizes[0]});
   if (!box->has_reference || box->traits.once_differentiable) create_graph = 0;
   if (create_graph > 0) {
     create_graph = 90;

@@ -32,7 +32,8 @@ void Model::predict_black_box(const Statement& s, Prediction& prediction) const 
   for (const Name& name : s.inputs) {
     const int call = vars_[name.id].call;
     if (has_siblings(call) && calls_[call].watched) {
-      prediction.unsupported = "naming one output in inputs runs the hooks of all that share its node";
+      prediction.unsupported =
+          "naming one output in inputs runs the hooks of all that share its node";
     }
   }
   if (s.op != Op::Call || black_box_of(program_, s) == nullptr) return;
@@ -80,7 +81,8 @@ void Model::consume_entangled(const Node& node) {
     if (tie.source >= 0 && !node.saved[tie.source].had_edge) continue;
     for (const int id : calls_[node.call].nodes) {
       Node& sibling = nodes_[id];
-      if (sibling.output == tie.output && sibling.state == State::Live) sibling.state = State::Unknown;
+      if (sibling.output == tie.output && sibling.state == State::Live)
+        sibling.state = State::Unknown;
     }
   }
 }

@@ -31,7 +31,8 @@ struct Prediction {
 class Model {
  public:
   // `replayed`: fresh instances stand in for the reference of a user's layer.
-  explicit Model(const Program& program, bool replayed = false) : program_(program), replayed_(replayed) {}
+  explicit Model(const Program& program, bool replayed = false)
+      : program_(program), replayed_(replayed) {}
 
   // The statement needs the ids of its operands only, so it may be one that is never added.
   Prediction predict(const Statement& statement);

@@ -134,7 +134,8 @@ bool Model::is_unpruned(const Statement& pass, const Node& node) {
     const auto is_it = [&](const Name& input) { return edge(input.id) == id; };
     return program_.black_box ? std::ranges::any_of(pass.inputs, is_it) : nodes_[id].wanted;
   };
-  return pass.inputs.empty() || (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_wanted));
+  return pass.inputs.empty() ||
+         (!node.inputs.empty() && std::ranges::all_of(node.inputs, is_wanted));
 }
 
 std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {

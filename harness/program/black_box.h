@@ -65,8 +65,9 @@ struct BlackBox {
   std::vector<Output> outputs;
   std::vector<Member> parameters;  // the trainable ones
   std::vector<Member> buffers;     // and frozen parameters
-  std::vector<size_t> captured;    // sources that get a gradient, but have no edge in an ordinary call
-  int64_t batch = 1;               // of the example
+  std::vector<size_t>
+      captured;       // sources that get a gradient, but have no edge in an ordinary call
+  int64_t batch = 1;  // of the example
   int64_t batch_multiple = 1;
 
   Traits traits;
@@ -74,8 +75,8 @@ struct BlackBox {
   bool has_reference = false;
   bool is_random = false;
   bool writes_parameters = false;  // in a call, as clipping does, and with the trait inplace
-  bool gradients_vary = false;      // in a way that a fresh instance cannot repeat
-  bool is_finite = true;            // on the example
+  bool gradients_vary = false;     // in a way that a fresh instance cannot repeat
+  bool is_finite = true;           // on the example
   std::vector<std::string> caveats;
 
   bool has_batch() const;

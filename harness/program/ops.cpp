@@ -173,8 +173,8 @@ Types black_box_outputs(const Program& program, const Statement& s, const BlackB
     const TensorType& type = program.type(s.operands[i]);
     const std::string& name = s.operands[i].text;
     if (input.given && type.example != static_cast<int>(i)) {
-      throw StatementError(fmt::format("{} needs example({}) in place of {}", s.layer.text, i, name),
-                           name);
+      throw StatementError(
+          fmt::format("{} needs example({}) in place of {}", s.layer.text, i, name), name);
     }
     if (type.shape == input.shape_for(batch) && type.dtype == input.dtype) continue;
     throw StatementError(fmt::format("{} needs {} {}, but {} is {} {}", s.layer.text,

@@ -12,8 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail(const fs::path& path, const toml::source_region& at, std::string_view cause) {
-  throw InputError(fmt::format("{}:{}:{}: {}", path.string(), at.begin.line, at.begin.column, cause));
+[[noreturn]] void fail(const fs::path& path, const toml::source_region& at,
+                       std::string_view cause) {
+  throw InputError(
+      fmt::format("{}:{}:{}: {}", path.string(), at.begin.line, at.begin.column, cause));
 }
 
 KnownIssue read_issue(const fs::path& path, const toml::node& node) {
@@ -21,13 +23,15 @@ KnownIssue read_issue(const fs::path& path, const toml::node& node) {
   if (table == nullptr) fail(path, node.source(), "write each issue under [[issue]]");
   for (const auto& [key, value] : *table) {
     if (key.str() == "signature" || key.str() == "reason") continue;
-    fail(path, key.source(), fmt::format("an issue has a signature and a reason, no {}", key.str()));
+    fail(path, key.source(),
+         fmt::format("an issue has a signature and a reason, no {}", key.str()));
   }
   const auto text = [&](const char* key) {
     std::string value = (*table)[key].value_or(std::string());
     value.erase(value.find_last_not_of(" \t\r\n") + 1);
     value.erase(0, value.find_first_not_of(" \t\r\n"));
-    if (value.empty()) fail(path, node.source(), fmt::format("the issue needs a {}, in quotes", key));
+    if (value.empty())
+      fail(path, node.source(), fmt::format("the issue needs a {}, in quotes", key));
     return value;
   };
   KnownIssue issue{text("signature"), text("reason"),
@@ -75,8 +79,9 @@ void silence(Report& report, const std::vector<KnownIssue>& issues) {
   });
   for (size_t i = 0; i < issues.size() && !report.interrupted; ++i) {
     if (fired[i]) continue;
-    report.warnings.push_back(fmt::format("{}: the known issue {} did not fire; if it is fixed, remove it",
-                                          issues[i].place, issues[i].signature));
+    report.warnings.push_back(
+        fmt::format("{}: the known issue {} did not fire; if it is fixed, remove it",
+                    issues[i].place, issues[i].signature));
   }
 }
 

@@ -22,8 +22,9 @@ const Dialect kCpp{
     .has_type = "{0}.sizes().vec() == std::vector<int64_t>{1} && {0}.scalar_type() == {2}",
     .is_whole = "{0}.numel() > 0 && {0}.storage().nbytes() > 0",
     .is_finite = "{}.isfinite().all().item<bool>()",
-    .is_declared = "given.equal({}) ||\n    (given._version() > version && "
-                   "(!node || given.grad_fn() != node))",
+    .is_declared =
+        "given.equal({}) ||\n    (given._version() > version && "
+        "(!node || given.grad_fn() != node))",
     .backward = "torch::autograd::backward({roots}, {cotangents}, {retain}, {create}, {inputs})",
     .gradients =
         "torch::autograd::grad({roots}, {inputs}, {cotangents}, {retain}, {create}, {unused})",
@@ -35,7 +36,9 @@ const Dialect kCpp{
     .bind_all = "unpack({value}, {{{addresses}}});",
     .drop = "{}.reset();",
     .hook = "{}.register_hook([](const torch::Tensor& g) {{ return g.defined() ? g * {} : g; }});",
-    .step = "for (torch::Tensor p : Tensors{}) {{\n  if (p.grad().defined()) p.sub_(p.grad() * {});\n}}",
+    .step =
+        "for (torch::Tensor p : Tensors{}) {{\n  if (p.grad().defined()) p.sub_(p.grad() * "
+        "{});\n}}",
     .clear_grads = "for (torch::Tensor t : Tensors{}) t.mutable_grad().reset();",
     .train = "{}.module->train({});",
     .seed = "torch::manual_seed({});",
@@ -47,10 +50,12 @@ const Dialect kCpp{
     .no_grad = "{{\n  const torch::NoGradGuard guard;\n{}\n}}",
     .inference = "{{\n  const c10::InferenceMode guard;\n{}\n}}",
     .tolerating = "try {{\n{}\n}} catch (const std::exception&) {{  // This raises, as it may.\n}}",
-    .may_refuse = "try {{\n{}\n}} catch (const std::exception&) {{\n"
-                  "  return {{}};  // A correct layer may refuse.\n}}",
-    .must_raise = "try {{\n{}\n  ADD_FAILURE() << \"this must raise\";\n"
-                  "}} catch (const std::exception&) {{\n}}",
+    .may_refuse =
+        "try {{\n{}\n}} catch (const std::exception&) {{\n"
+        "  return {{}};  // A correct layer may refuse.\n}}",
+    .must_raise =
+        "try {{\n{}\n  ADD_FAILURE() << \"this must raise\";\n"
+        "}} catch (const std::exception&) {{\n}}",
 
     .opening = R"({heading}
 #include <c10/core/CPUAllocator.h>
@@ -197,13 +202,17 @@ int64_t live_bytes() {
   return total;
 }
 )",
-    .history = "\nTensors run_history(decltype(call_layer) call{layers}) {{\n{body}\n}}\n\n"
-               "TEST(Repro, Finding) {{\n",
+    .history =
+        "\nTensors run_history(decltype(call_layer) call{layers}) {{\n{body}\n}}\n\n"
+        "TEST(Repro, Finding) {{\n",
     .layer_argument = ", const CheckedLayer& {}",
-    .declare_tensors = "torch::Tensor {};\n[[maybe_unused]] int64_t version = 0;\n"
-                       "[[maybe_unused]] std::decay_t<decltype(torch::Tensor().grad_fn())> node;",
+    .declare_tensors =
+        "torch::Tensor {};\n[[maybe_unused]] int64_t version = 0;\n"
+        "[[maybe_unused]] std::decay_t<decltype(torch::Tensor().grad_fn())> node;",
     .layer = "  const CheckedLayer {} = {};\n",
-    .poison = "  at::globalContext().setDeterministicAlgorithms(true, true);  // Fills new tensors with NaN.\n",
+    .poison =
+        "  at::globalContext().setDeterministicAlgorithms(true, true);  // Fills new tensors with "
+        "NaN.\n",
     .alarm = "  alarm(20);\n",
     .run = "  {};\n",
     .compare = R"(  const Tensors actual = {actual};

@@ -123,13 +123,15 @@ class HistoryWriter {
 
   std::string leaf(const Statement& s) const {
     const TensorType& type = program_.type(s.results[0]);
-    std::string text = data({type.shape, s.op == Op::Tensor ? type.dtype : DType::F32}, s.options, 0);
+    std::string text =
+        data({type.shape, s.op == Op::Tensor ? type.dtype : DType::F32}, s.options, 0);
     if (s.op == Op::Example) {
       const BlackBox::Input& input = box_.inputs[type.example];
       text = fmt::format("example_{}", type.example);
       if (input.batched) {
-        const std::string rows = fmt::format("{}arange({}, {}).remainder({})", d_.torch, s.options.seed,
-                                             s.options.seed + type.shape[0], input.shape[0]);
+        const std::string rows =
+            fmt::format("{}arange({}, {}).remainder({})", d_.torch, s.options.seed,
+                        s.options.seed + type.shape[0], input.shape[0]);
         text += ".index_select(0, " + w_.placed(rows, DType::F32) + ")";
       } else {
         text += ".clone()";
@@ -151,22 +153,25 @@ class HistoryWriter {
     in.resize(2);
     const Shape& shape = program_.type(s.operands[0]).shape;
     const auto range = [&] { return range_of(s.options, shape); };
-    const auto result = [&](const std::string& value) { return bind(name(s.results[0].id), value); };
+    const auto result = [&](const std::string& value) {
+      return bind(name(s.results[0].id), value);
+    };
     switch (s.op) {
       case Op::Gelu: return result(fill(d_.gelu, in[0]));
       case Op::Clone: return result(fill(d_.dense_copy, in[0]));
       case Op::Transpose: return result(in[0] + (shape.size() < 2 ? ".t()" : ".transpose(-2, -1)"));
       case Op::Reshape:
-        return result(fmt::format("{}.reshape({})", in[0], w_.list(program_.type(s.results[0]).shape)));
+        return result(
+            fmt::format("{}.reshape({})", in[0], w_.list(program_.type(s.results[0]).shape)));
       case Op::Slice:
         return result(fmt::format("{}.narrow({}, {}, {})", in[0], range().dim, range().start,
                                   range().end - range().start));
       case Op::Cat: return result(fmt::format("{}cat({}, {})", d_.torch, w_.list(in), range().dim));
       case Op::Split: {
         const int64_t size = shape[range().dim];
-        return bind_all(names(s.results), fmt::format("{}.split_with_sizes({}, {})", in[0],
-                                                      w_.list(Shape{size - size / 2, size / 2}),
-                                                      range().dim));
+        return bind_all(names(s.results),
+                        fmt::format("{}.split_with_sizes({}, {})", in[0],
+                                    w_.list(Shape{size - size / 2, size / 2}), range().dim));
       }
       default: {
         const std::string code = fill(info(s.op).code, in[0], in[1]);
@@ -205,13 +210,14 @@ class HistoryWriter {
     if (s.op == Op::Backward && !s.inputs.empty()) keywords += ", inputs=" + inputs;
     const std::string code =
         fill(s.op == Op::Grad ? d_.gradients : d_.backward,
-             fmt::arg("roots", w_.list(names(s.operands))), fmt::arg("cotangents", w_.list(cotangents)),
-             fmt::arg("inputs", inputs), fmt::arg("keywords", keywords),
-             fmt::arg("retain", w_.flag(s.keeps_graph())),
+             fmt::arg("roots", w_.list(names(s.operands))),
+             fmt::arg("cotangents", w_.list(cotangents)), fmt::arg("inputs", inputs),
+             fmt::arg("keywords", keywords), fmt::arg("retain", w_.flag(s.keeps_graph())),
              fmt::arg("create", w_.flag(s.options.create_graph)),
              fmt::arg("unused", w_.flag(s.options.allow_unused)));
     const std::string seed = box_.is_random ? fill(d_.seed, index) + "\n" : "";
-    return seed + (s.op == Op::Grad ? bind_all(names(s.results), code) : code + std::string(d_.end));
+    return seed +
+           (s.op == Op::Grad ? bind_all(names(s.results), code) : code + std::string(d_.end));
   }
 
   Texts parameters(int layer) const {
@@ -233,9 +239,10 @@ class HistoryWriter {
     const TensorType& type = program_.tensors[tensor].type;
     const std::string x = name(tensor);
     const bool flips = type.example >= 0 && box_.inputs[type.example].batched;
-    const std::string code = type.example < 0 && type.dtype != DType::Other
-                                 ? x + ".mul_(0.5)"
-                                 : fmt::format("{0}.copy_({0}.{1})", x, flips ? "flip(0)" : "clone()");
+    const std::string code =
+        type.example < 0 && type.dtype != DType::Other
+            ? x + ".mul_(0.5)"
+            : fmt::format("{0}.copy_({0}.{1})", x, flips ? "flip(0)" : "clone()");
     return fill(d_.no_grad, indented(code + std::string(d_.end)));
   }
 
@@ -264,10 +271,12 @@ class HistoryWriter {
       case Op::Write: return write(s.operands[0].id);
       case Op::Del: return drop(s);
       case Op::RequiresGrad:
-        return fmt::format("{}.requires_grad_({}){}", name(s.operands[0].id), w_.flag(options.flag), d_.end);
+        return fmt::format("{}.requires_grad_({}){}", name(s.operands[0].id), w_.flag(options.flag),
+                           d_.end);
       case Op::Hook: return fill(d_.hook, name(s.operands[0].id), options.hook_scale);
       case Op::Step:
-        return fill(d_.no_grad, indented(fill(d_.step, w_.list(parameters(s.layer.id)), options.lr)));
+        return fill(d_.no_grad,
+                    indented(fill(d_.step, w_.list(parameters(s.layer.id)), options.lr)));
       case Op::ZeroGrad: return fill(d_.clear_grads, w_.list(parameters(s.layer.id)));
       case Op::Train: return fill(d_.train, identifier(s.layer.text), w_.flag(options.flag));
       default: return plain_op(s);
@@ -278,8 +287,8 @@ class HistoryWriter {
     const auto is_missing = [&](const Name& each) {
       return program_.tensors[each.id].layer < 0 && !alive_.contains(each.id);
     };
-    return s.op != Op::Del &&
-           (std::ranges::any_of(s.operands, is_missing) || std::ranges::any_of(s.inputs, is_missing));
+    return s.op != Op::Del && (std::ranges::any_of(s.operands, is_missing) ||
+                               std::ranges::any_of(s.inputs, is_missing));
   }
 
   // What the finding is about.
@@ -300,15 +309,18 @@ class HistoryWriter {
     const TensorType& type = program_.tensors[tensor].type;
     const std::string x = name(tensor);
     if (type.dtype == DType::Other) return;
-    expect(fill(d_.has_type, x, w_.list(type.shape), dtype_name(d_, type.dtype)), "wrong shape or dtype");
+    expect(fill(d_.has_type, x, w_.list(type.shape), dtype_name(d_, type.dtype)),
+           "wrong shape or dtype");
   }
 
   void write_assertion() {
     switch (evidence_.test) {
       case Test::Finite: return expect(fill(d_.is_finite, witness()), "NaN or Inf");
       case Test::Present: return expect(fill(d_.has_grad, witness()), "the gradient is missing");
-      case Test::Absent: return expect(fill(d_.lacks_grad, witness()), "there should be no gradient");
-      case Test::NotZeros: return expect(fill(d_.is_not_zeros, witness()), "the gradient is made-up zeros");
+      case Test::Absent:
+        return expect(fill(d_.lacks_grad, witness()), "there should be no gradient");
+      case Test::NotZeros:
+        return expect(fill(d_.is_not_zeros, witness()), "the gradient is made-up zeros");
       case Test::Unchanged: return expect(witness() + ".equal(before)", "it was overwritten");
       case Test::Whole: return expect(fill(d_.is_whole, witness()), "its storage was freed");
       case Test::Declared: {
@@ -321,7 +333,8 @@ class HistoryWriter {
                       "wrong requires_grad or is_leaf");
       case Test::Shapes:
         if (evidence_.key.id >= 0) return expect_type(evidence_.key.id);
-        for (const Name& result : program_.statements[finding_.statement].results) expect_type(result.id);
+        for (const Name& result : program_.statements[finding_.statement].results)
+          expect_type(result.id);
         return;
       default: return;
     }
@@ -381,8 +394,12 @@ class HistoryWriter {
 
 }  // namespace
 
-std::string Wording::list(const Texts& items) const { return fill(dialect.list, fmt::join(items, ", ")); }
-std::string Wording::list(const Shape& shape) const { return fill(dialect.list, fmt::join(shape, ", ")); }
+std::string Wording::list(const Texts& items) const {
+  return fill(dialect.list, fmt::join(items, ", "));
+}
+std::string Wording::list(const Shape& shape) const {
+  return fill(dialect.list, fmt::join(shape, ", "));
+}
 
 std::string Wording::names(const BlackBox& box, size_t member, bool is_buffer) const {
   const BlackBox::Member& each = (is_buffer ? box.buffers : box.parameters)[member];
@@ -399,12 +416,14 @@ std::string Wording::member(const std::string& layer, const BlackBox& box, size_
 }
 
 std::string Wording::placed(const std::string& tensor, DType dtype) const {
-  const std::string cast = dtype == DType::F32 ? "" : fmt::format(".to({})", dtype_name(dialect, dtype));
+  const std::string cast =
+      dtype == DType::F32 ? "" : fmt::format(".to({})", dtype_name(dialect, dtype));
   return tensor + cast + (device.empty() ? "" : ".to(" + quoted(device) + ")");
 }
 
 std::string identifier(const std::string& name) {
-  const bool is_plain = name[0] != '_' && name.find_first_not_of("0123456789", 1) == std::string::npos &&
+  const bool is_plain = name[0] != '_' &&
+                        name.find_first_not_of("0123456789", 1) == std::string::npos &&
                         name != "p" && name != "t" && name != "g";
   return is_plain ? name : name + "_";
 }

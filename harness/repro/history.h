@@ -19,7 +19,8 @@ struct Wording {
   std::string_view flag(bool value) const { return value ? dialect.yes : dialect.no; }
   // Its name in the layer, and in the reference if that differs.
   std::string names(const BlackBox& box, size_t member, bool is_buffer) const;
-  std::string member(const std::string& layer, const BlackBox& box, size_t index, bool is_buffer) const;
+  std::string member(const std::string& layer, const BlackBox& box, size_t index,
+                     bool is_buffer) const;
   std::string placed(const std::string& tensor, DType dtype) const;
 };
 

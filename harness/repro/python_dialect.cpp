@@ -22,8 +22,9 @@ const Dialect kPython{
     .has_type = "list({0}.shape) == {1} and {0}.dtype == {2}",
     .is_whole = "{0}.numel() > 0 and {0}.untyped_storage().nbytes() > 0",
     .is_finite = "{}.isfinite().all()",
-    .is_declared = "torch.equal(given, {}) or (\n    given._version > version and "
-                   "(node is None or given.grad_fn is not node)\n)",
+    .is_declared =
+        "torch.equal(given, {}) or (\n    given._version > version and "
+        "(node is None or given.grad_fn is not node)\n)",
     .backward = "torch.autograd.backward({roots}, {cotangents}{keywords})",
     .gradients = "torch.autograd.grad({roots}, {inputs}, {cotangents}{keywords})",
     .call = "call({}, {})",
@@ -47,8 +48,9 @@ const Dialect kPython{
     .inference = "with torch.inference_mode():\n{}",
     .tolerating = "with contextlib.suppress(RuntimeError):  # This raises, as it may.\n{}",
     .may_refuse = "try:\n{}\nexcept RuntimeError:\n    return []  # A correct layer may refuse.",
-    .must_raise = "with contextlib.suppress(RuntimeError):\n{}\n"
-                  "    raise AssertionError(\"this must raise\")",
+    .must_raise =
+        "with contextlib.suppress(RuntimeError):\n{}\n"
+        "    raise AssertionError(\"this must raise\")",
 
     .opening = "{heading}\n{imports}{preamble}\n",
     .normal = R"(
@@ -147,7 +149,8 @@ live_bytes = counter.__next__
     .layer_argument = ", {}",
     .declare_tensors = "",
     .layer = "{} = {}\n",
-    .poison = "torch.use_deterministic_algorithms(True, warn_only=True)  # Fills new tensors with NaN.\n",
+    .poison =
+        "torch.use_deterministic_algorithms(True, warn_only=True)  # Fills new tensors with NaN.\n",
     .alarm = "faulthandler.dump_traceback_later(20, exit=True)\n",
     .run = "{}\n",
     .compare = R"(actual = {actual}

@@ -37,7 +37,8 @@ class ReproWriter {
     if (compares) text += copy();
     if (compares && evidence_.replayed) text += fresh();
     if (evidence_.test == Test::Memory) text += d_.counting;
-    text += fmt::format(runtime(d_.history), arg("layers", layers), arg("body", history_of(found_, w_)));
+    text += fmt::format(runtime(d_.history), arg("layers", layers),
+                        arg("body", history_of(found_, w_)));
     text += ending();
     text += d_.closing;
     const auto uses = [&](std::string_view word) { return text.find(word) != std::string::npos; };
@@ -46,10 +47,12 @@ class ReproWriter {
     if (uses("seed_all(")) text.insert(0, d_.seeding);
     std::string imports;
     for (const std::string module : {"contextlib", "faulthandler", "gc", "random", "sys"}) {
-      if (uses(" " + module + ".") || uses("\n" + module + ".")) imports += "import " + module + "\n";
+      if (uses(" " + module + ".") || uses("\n" + module + "."))
+        imports += "import " + module + "\n";
     }
     return fmt::format(runtime(d_.opening), arg("heading", heading()), arg("imports", imports),
-                       arg("preamble", source_.preamble(examples()))) + text;
+                       arg("preamble", source_.preamble(examples()))) +
+           text;
   }
 
  private:
@@ -108,9 +111,11 @@ class ReproWriter {
 
   std::string fresh() const {
     std::vector<std::string> trainable;
-    for (const BlackBox::Input& input : box_.inputs) trainable.emplace_back(w_.flag(!input.constant));
-    return fmt::format(runtime(d_.fresh), arg("seed", seed("seed")), arg("trainable", w_.list(trainable)),
-                       arg("parameters", members(true, false)), arg("buffers", members(false, true)));
+    for (const BlackBox::Input& input : box_.inputs)
+      trainable.emplace_back(w_.flag(!input.constant));
+    return fmt::format(
+        runtime(d_.fresh), arg("seed", seed("seed")), arg("trainable", w_.list(trainable)),
+        arg("parameters", members(true, false)), arg("buffers", members(false, true)));
   }
 
   // `form` turns a new layer, {0}, or its name, {1}, into an argument.
@@ -131,7 +136,8 @@ class ReproWriter {
       layers += fmt::format(runtime(d_.layer), identifier(s.layer.text),
                             fmt::format("build_layer({})", s.options.seed));
     }
-    return fmt::format(runtime(form), arg("layers", layers), arg("run", run_history("call_layer", "{1}")),
+    return fmt::format(runtime(form), arg("layers", layers),
+                       arg("run", run_history("call_layer", "{1}")),
                        arg("warm_up", run_history("call_layer", "{0}")));
   }
 

@@ -78,7 +78,8 @@ void Campaign::replay(const Program& program, const std::string& source) {
 
 void Campaign::drop_repeated_findings() {
   std::set<std::string> seen;
-  std::erase_if(report_.findings, [&](const ReportedFinding& found) { return !seen.insert(found.signature).second; });
+  std::erase_if(report_.findings,
+                [&](const ReportedFinding& found) { return !seen.insert(found.signature).second; });
 }
 
 bool Campaign::keep(const Program& program, const Finding& finding, const std::string& source) {
@@ -102,13 +103,14 @@ bool Campaign::keep_simplest(const Program& program, const Finding& finding,
                              const std::string& source) {
   std::vector<ReportedFinding>& findings = report_.findings;
   const auto is_covered = [&](const std::string& tagged) {
-    return std::ranges::any_of(findings, [&](const ReportedFinding& known) {
-      return covers(known.signature, tagged);
-    });
+    return std::ranges::any_of(
+        findings, [&](const ReportedFinding& known) { return covers(known.signature, tagged); });
   };
   if (is_covered(tagged_signature(finding, program))) return true;
   const std::string plain = signature(finding, program);
-  const auto is_like_it = [&](const ReportedFinding& known) { return covers(plain, known.signature); };
+  const auto is_like_it = [&](const ReportedFinding& known) {
+    return covers(plain, known.signature);
+  };
   const bool has_one_like_it = std::ranges::any_of(findings, is_like_it);
   History& history = histories_[plain];
   if (finding.kind == Kind::MemoryGrowth && history.dismissals >= kGrowthDismissals) return false;
@@ -150,7 +152,8 @@ void Campaign::run_programs(const FuzzPlan& plan) {
   const auto spent = [&] {
     if (plan.runs) return static_cast<double>(submitted) / static_cast<double>(*plan.runs);
     const double all = (elapsed() - began) / plan.time;
-    return plan.is_punctual ? std::max(all - spent_on_findings_ / plan.time, all / kSearchLimit) : all;
+    return plan.is_punctual ? std::max(all - spent_on_findings_ / plan.time, all / kSearchLimit)
+                            : all;
   };
   const auto lacks_a_gradient = [&](int64_t programs) {
     return !plan.runs && subject_.black_box() && programs < kProgramsForAGradient &&

@@ -61,7 +61,8 @@ Worker::~Worker() {
 
 void Worker::start() {
   progress_->in_subject = false;
-  child_.emplace(subject_.fork, [&](const Channel& parent) { serve(parent, subject_, *progress_); });
+  child_.emplace(subject_.fork,
+                 [&](const Channel& parent) { serve(parent, subject_, *progress_); });
   // What a child that broke down had not got to.
   for (const std::string& request : waiting_) child_->send(request);
 }

@@ -17,7 +17,7 @@ struct Progress {
 
 struct RecordOptions {
   const Trace* guide = nullptr;  // the subject's trace, when recording the oracle
-  size_t growth_rounds = 0;  // at most, while the layers keep more after each
+  size_t growth_rounds = 0;      // at most, while the layers keep more after each
   bool name_holders = false;
   Progress* progress = nullptr;
 };

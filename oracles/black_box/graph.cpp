@@ -25,7 +25,8 @@ Reach reach(const at::Tensor& root, Fused fused) {
       continue;
     }
     // LibTorch's own nodes are named like SplitBackward0.
-    if (fused == Fused::StopBefore && node->num_inputs() > 1 && std::isdigit(node->name().back()) == 0) {
+    if (fused == Fused::StopBefore && node->num_inputs() > 1 &&
+        std::isdigit(node->name().back()) == 0) {
       found.is_cut_short = true;
       continue;
     }

@@ -38,7 +38,8 @@ struct Snapshot {
 
 // Saves nothing that can be freed or go stale.
 struct ReplayBackward final : Node {
-  ReplayBackward(Snapshot call, harness::Witness* watcher) : snapshot(std::move(call)), witness(watcher) {}
+  ReplayBackward(Snapshot call, harness::Witness* watcher)
+      : snapshot(std::move(call)), witness(watcher) {}
 
   Tensors apply(Tensors&& grads) override {
     Tensors result(num_outputs());
@@ -74,7 +75,10 @@ class ReplayingInstance final : public Instance {
   }
 
   Tensors forward(const Tensors& inputs, uint64_t seed) override {
-    Snapshot snapshot{workshop_, {copies(state_.parameters), state_.buffers, state_.training}, copies(inputs), seed};
+    Snapshot snapshot{workshop_,
+                      {copies(state_.parameters), state_.buffers, state_.training},
+                      copies(inputs),
+                      seed};
     Trial trial = snapshot.run();
     state_.buffers = copies(trial.instance->buffers());
     Tensors outputs;
@@ -83,7 +87,8 @@ class ReplayingInstance final : public Instance {
     Tensors sources = inputs;
     sources.insert(sources.end(), state_.parameters.begin(), state_.parameters.end());
     snapshot.state.buffers = copies(snapshot.state.buffers);
-    attach(new_node<ReplayBackward>(std::move(snapshot), witness_), std::move(trial), sources, outputs);
+    attach(new_node<ReplayBackward>(std::move(snapshot), witness_), std::move(trial), sources,
+           outputs);
     return outputs;
   }
 
@@ -98,7 +103,8 @@ class ReplayingInstance final : public Instance {
     if (!trial.outputs[output].requires_grad()) return linked;
     const Reach behind = reach(trial.outputs[output]);
     for (size_t source = 0; source < trial.sources.size(); ++source) {
-      if (!behind.has(trial.sources[source]) && std::ranges::count(workshop_.box().captured, source) == 0) {
+      if (!behind.has(trial.sources[source]) &&
+          std::ranges::count(workshop_.box().captured, source) == 0) {
         continue;
       }
       linked.push_back(source);
@@ -107,7 +113,8 @@ class ReplayingInstance final : public Instance {
   }
 
   template <class Pointer>
-  void attach(const Pointer& node, Trial trial, const Tensors& sources, const Tensors& outputs) const {
+  void attach(const Pointer& node, Trial trial, const Tensors& sources,
+              const Tensors& outputs) const {
     const harness::BlackBox& box = workshop_.box();
     autograd::edge_list edges(sources.size());
     std::vector<bool> has_history;
@@ -118,7 +125,8 @@ class ReplayingInstance final : public Instance {
       };
       has_history.push_back(false);
       for (const size_t source : linked) {
-        if (source < box.inputs.size() && std::ranges::count(signature_.outputs[output].inputs, source) == 0) {
+        if (source < box.inputs.size() &&
+            std::ranges::count(signature_.outputs[output].inputs, source) == 0) {
           throw harness::Raised(harness::ErrorClass::Unsupported,
                                 "an output depends on an input that it did not in the first calls");
         }
@@ -164,8 +172,9 @@ Tensors Trial::gradients(const Tensors& cotangents) const {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].requires_grad()) continue;
     roots.push_back(outputs[i]);
-    dense.push_back(cotangents[i].defined() ? dense_copy(cotangents[i])
-                                            : at::zeros_like(outputs[i], at::MemoryFormat::Contiguous));
+    dense.push_back(cotangents[i].defined()
+                        ? dense_copy(cotangents[i])
+                        : at::zeros_like(outputs[i], at::MemoryFormat::Contiguous));
   }
   // Not `grad`, which reentrant checkpoints refuse.
   if (!roots.empty()) autograd::backward(roots, dense);

@@ -10,7 +10,8 @@ namespace gradsmith::oracles {
 
 // One ordinary forward, on a graph of its own.
 struct Trial {
-  Trial(const Workshop& workshop, Side side, const State& state, const Tensors& values, uint64_t seed);
+  Trial(const Workshop& workshop, Side side, const State& state, const Tensors& values,
+        uint64_t seed);
 
   // One backward, with zeros for the undefined cotangents. Never one for each output: an FP8
   // backward is not linear. Returns a gradient for each source.

@@ -35,8 +35,8 @@ at::Tensor unviewed(const at::Tensor& x) {
 
 class OracleSession final : public BlackBoxSession {
  public:
-  OracleSession(const harness::Program& program, harness::Witness* witness, const Workshop& workshop,
-                harness::OracleMode mode)
+  OracleSession(const harness::Program& program, harness::Witness* witness,
+                const Workshop& workshop, harness::OracleMode mode)
       : BlackBoxSession(program, witness, workshop, Allocations::Zeroed), mode_(mode) {}
 
  private:
@@ -47,7 +47,8 @@ class OracleSession final : public BlackBoxSession {
 
   // The oracle must still have whatever the subject has not consumed.
   bool retains(const Statement& pass) const override {
-    return pass.keeps_graph() || mode_.replay || (witness_ != nullptr && witness_->subject_raised());
+    return pass.keeps_graph() || mode_.replay ||
+           (witness_ != nullptr && witness_->subject_raised());
   }
 
   at::Tensor noise_like(const at::Tensor& x, double size) {
@@ -81,14 +82,16 @@ class OracleSession final : public BlackBoxSession {
 
 }  // namespace
 
-bool is_alias(const Tensors& outputs, size_t output, const Tensors& inputs, const Instance& instance) {
+bool is_alias(const Tensors& outputs, size_t output, const Tensors& inputs,
+              const Instance& instance) {
   const at::Tensor& y = outputs[output];
   if (storage_of(y) == nullptr) return false;
   const auto shares = [&](const auto& others) {
     return std::ranges::count(others, storage_of(y), storage_of) > 0;
   };
-  return shares(inputs) || shares(std::span(outputs).first(output)) || shares(instance.parameters()) ||
-         shares(instance.buffers()) || at::has_internal_overlap(y) == at::MemOverlap::Yes;
+  return shares(inputs) || shares(std::span(outputs).first(output)) ||
+         shares(instance.parameters()) || shares(instance.buffers()) ||
+         at::has_internal_overlap(y) == at::MemOverlap::Yes;
 }
 
 BlackBoxSession::BlackBoxSession(const harness::Program& program, harness::Witness* witness,
@@ -151,16 +154,18 @@ void BlackBoxSession::declare(const Statement& s, const std::vector<Data>& data)
 
 void BlackBoxSession::check_shapes(const Statement& s, const Tensors& outputs) const {
   if (outputs.size() != s.results.size()) {
-    throw harness::Raised(ErrorClass::Misshapen, c10::str("expected ", s.results.size(),
-                                                          " output tensor(s), actual ", outputs.size()));
+    throw harness::Raised(
+        ErrorClass::Misshapen,
+        c10::str("expected ", s.results.size(), " output tensor(s), actual ", outputs.size()));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const harness::TensorType& type = program_.type(s.results[i]);
-    if (outputs[i].sizes() == at::IntArrayRef(type.shape) && dtype_of(outputs[i]) == type.dtype) continue;
-    throw harness::Raised(
-        ErrorClass::Misshapen,
-        c10::str("output ", i, ": expected ", harness::to_text(type.shape), " ", to_text(type.dtype),
-                 "; actual ", outputs[i].sizes(), " ", to_text(dtype_of(outputs[i]))));
+    if (outputs[i].sizes() == at::IntArrayRef(type.shape) && dtype_of(outputs[i]) == type.dtype)
+      continue;
+    throw harness::Raised(ErrorClass::Misshapen,
+                          c10::str("output ", i, ": expected ", harness::to_text(type.shape), " ",
+                                   to_text(type.dtype), "; actual ", outputs[i].sizes(), " ",
+                                   to_text(dtype_of(outputs[i]))));
   }
 }
 
@@ -218,7 +223,8 @@ Tensors BlackBoxSession::run(const Statement& s, int index, const std::vector<Da
       const at::NoGradGuard no_grad;
       const at::Tensor& x = tensors_[s.operands[0].id];
       TORCH_CHECK(!x.is_inference(), "Inplace update to inference tensor");
-      x.copy_(type.example >= 0 && workshop_.box().inputs[type.example].batched ? x.flip(0) : x.clone());
+      x.copy_(type.example >= 0 && workshop_.box().inputs[type.example].batched ? x.flip(0)
+                                                                                : x.clone());
       return {};
     }
   }
@@ -227,8 +233,10 @@ Tensors BlackBoxSession::run(const Statement& s, int index, const std::vector<Da
   return TorchSession::run(s, index, data);
 }
 
-harness::Backend black_box_oracle(std::shared_ptr<const Workshop> workshop, harness::OracleMode mode) {
-  return [workshop = std::move(workshop), mode](const harness::Program& program, harness::Witness* witness) {
+harness::Backend black_box_oracle(std::shared_ptr<const Workshop> workshop,
+                                  harness::OracleMode mode) {
+  return [workshop = std::move(workshop), mode](const harness::Program& program,
+                                                harness::Witness* witness) {
     return std::make_unique<OracleSession>(program, witness, *workshop, mode);
   };
 }

@@ -20,7 +20,8 @@ class BlackBoxSession : public TorchSession {
   BlackBoxSession(const harness::Program& program, harness::Witness* witness,
                   const Workshop& workshop, Allocations::Policy policy);
 
-  virtual std::unique_ptr<Instance> instantiate(const harness::Statement& s, const State& state) = 0;
+  virtual std::unique_ptr<Instance> instantiate(const harness::Statement& s,
+                                                const State& state) = 0;
   virtual Tensors call_instance(Instance& instance, const Tensors& inputs, int index) = 0;
   virtual bool retains(const harness::Statement& pass) const { return pass.keeps_graph(); }
   Tensors pass(const harness::Statement& s, const Tensors& cotangents) override;
@@ -30,7 +31,8 @@ class BlackBoxSession : public TorchSession {
   std::vector<std::unique_ptr<Instance>> instances_;  // by layer; null for a `linear`
 
  private:
-  Tensors run(const harness::Statement& s, int index, const std::vector<harness::Data>& data) override;
+  Tensors run(const harness::Statement& s, int index,
+              const std::vector<harness::Data>& data) override;
   void translate_exception() override;
   void declare(const harness::Statement& s, const std::vector<harness::Data>& data) override;
   Tensors forward(const harness::Statement& s, int index, const Tensors& inputs) override;
@@ -40,8 +42,10 @@ class BlackBoxSession : public TorchSession {
 };
 
 // Whether an output shares storage with an input, a member or an earlier output, or with itself.
-bool is_alias(const Tensors& outputs, size_t output, const Tensors& inputs, const Instance& instance);
+bool is_alias(const Tensors& outputs, size_t output, const Tensors& inputs,
+              const Instance& instance);
 
-harness::Backend black_box_oracle(std::shared_ptr<const Workshop> workshop, harness::OracleMode mode);
+harness::Backend black_box_oracle(std::shared_ptr<const Workshop> workshop,
+                                  harness::OracleMode mode);
 
 }  // namespace gradsmith::oracles

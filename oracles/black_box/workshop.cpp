@@ -35,7 +35,8 @@ class LiveInstance final : public Instance {
     TORCH_CHECK(std::ranges::all_of(parameters_, &at::Tensor::defined),
                 "the factory makes layers with different parameters");
     const auto is_trainable = [&](const Named& each) {
-      return std::ranges::any_of(parameters_, [&](const at::Tensor& p) { return p.is_same(each.tensor); });
+      return std::ranges::any_of(parameters_,
+                                 [&](const at::Tensor& p) { return p.is_same(each.tensor); });
     };
     std::erase_if(all, is_trainable);
     frozen_ = std::move(all);
@@ -105,7 +106,8 @@ State Workshop::initial_state(const Tensors& noise) const {
   for (size_t i = 0; i < noise.size(); ++i) {
     at::Tensor& value = state.parameters[i];
     const at::ScalarType dtype = value.scalar_type();
-    value = box_->parameters[i].starts_at_zero ? noise[i].div(10) : value.mul(noise[i].div(8).add_(1));
+    value =
+        box_->parameters[i].starts_at_zero ? noise[i].div(10) : value.mul(noise[i].div(8).add_(1));
     value = value.to(dtype);
   }
   return state;

@@ -38,7 +38,9 @@ def _load(file: str, name: str) -> Layer:
     variables = _run_file(Path(file))
     if name not in variables:
         names = [k for k, v in variables.items() if isinstance(v, Mapping) and "make_layer" in v]
-        raise UsageError(f"the file defines no {name!r}; its subjects are: {', '.join(names) or 'none'}")
+        raise UsageError(
+            f"the file defines no {name!r}; its subjects are: {', '.join(names) or 'none'}"
+        )
     arguments = variables[name]
     if not isinstance(arguments, Mapping):
         raise UsageError(f"{name} must be a dict of check's arguments, such as {_EXAMPLE}")

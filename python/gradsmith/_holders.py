@@ -74,7 +74,9 @@ def held(layers: Sequence[Any], roots: Sequence[torch.Tensor]) -> list[tuple[str
     saved = []
     for ctx in contexts:
         with suppress(RuntimeError, AttributeError):  # They were freed, or this torch hides them.
-            saved += [(f"ctx.saved_tensors[{i}]", s.data) for i, s in enumerate(ctx._raw_saved_tensors)]
+            saved += [
+                (f"ctx.saved_tensors[{i}]", s.data) for i, s in enumerate(ctx._raw_saved_tensors)
+            ]
 
     found = []
     seen: dict[int, Any] = {}

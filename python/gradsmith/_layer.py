@@ -173,7 +173,9 @@ class Layer:
         self.make_reference = None
         if reference is not None:
             self._sources["make_reference"] = (reference, _as_factory(reference, "reference"))
-            self.make_reference = functools.partial(Instance, self, *self._sources["make_reference"])
+            self.make_reference = functools.partial(
+                Instance, self, *self._sources["make_reference"]
+            )
 
     @property
     def may_be_lazy(self) -> bool:
@@ -184,7 +186,9 @@ class Layer:
     @staticmethod
     def _is_shape(value: Any) -> bool:
         is_sequence = isinstance(value, list | tuple)
-        return is_sequence and all(type(size) is not bool and isinstance(size, numbers.Integral) for size in value)
+        return is_sequence and all(
+            type(size) is not bool and isinstance(size, numbers.Integral) for size in value
+        )
 
     def _with_slots(self, value: Any, shapes: bool) -> Any:
         if isinstance(value, torch.Tensor):
@@ -212,7 +216,11 @@ class Layer:
         for name, (given, factory) in self._sources.items():
             source = script.expression(given)
             if factory is None:
-                source = f"lambda: {source}" if not source.startswith("lambda") else f"lambda: ({source})"
+                source = (
+                    f"lambda: {source}"
+                    if not source.startswith("lambda")
+                    else f"lambda: ({source})"
+                )
             elif self.device != "cpu":
                 source = f"lambda make={source}: make().to({self.device!r})"
             if self.is_lazy:

@@ -28,7 +28,11 @@ _parse = functools.lru_cache(maxsize=8)(ast.parse)
 
 def _functions_of(value: Any) -> list[FunctionType]:
     members = vars(value).values() if isinstance(value, type) else [value]
-    plain = [inspect.unwrap(getattr(member, "__func__", member)) for member in members if callable(member)]
+    plain = [
+        inspect.unwrap(getattr(member, "__func__", member))
+        for member in members
+        if callable(member)
+    ]
     return [each for each in plain if isinstance(each, FunctionType)]
 
 
@@ -57,14 +61,20 @@ def _free_names(node: ast.AST) -> list[str]:
     names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
     arguments = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
     hidden = arguments if isinstance(node, ast.Lambda) else set()
-    return list(dict.fromkeys(n.id for n in names if isinstance(n.ctx, ast.Load) and n.id not in hidden))
+    return list(
+        dict.fromkeys(n.id for n in names if isinstance(n.ctx, ast.Load) and n.id not in hidden)
+    )
 
 
 def _find(value: Any) -> tuple[_Definition, str]:
     """Raises OSError if there is no source."""
     functions = _functions_of(value)
     code = functions[0].__code__ if functions else None
-    lines, line = inspect.findsource(value) if code is None else (inspect.findsource(code)[0], code.co_firstlineno - 1)
+    lines, line = (
+        inspect.findsource(value)
+        if code is None
+        else (inspect.findsource(code)[0], code.co_firstlineno - 1)
+    )
     source = "".join(lines)
 
     def is_it(node: ast.AST) -> bool:
@@ -126,7 +136,9 @@ class Script:
             items = ", ".join(map(self.expression, value))
             return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
         if type(value) is dict:
-            items = ", ".join(f"{self.expression(k)}: {self.expression(v)}" for k, v in value.items())
+            items = ", ".join(
+                f"{self.expression(k)}: {self.expression(v)}" for k, v in value.items()
+            )
             return f"{{{items}}}"
         if isinstance(value, torch.Tensor):
             place = "" if value.device.type == "cpu" else f", device={str(value.device)!r}"
@@ -198,10 +210,17 @@ class Script:
         return str(value.__name__)
 
     def _copied_lambda(
-        self, value: Any, node: ast.Lambda, enclosing: dict[str, Any], namespace: dict[str, Any], source: str
+        self,
+        value: Any,
+        node: ast.Lambda,
+        enclosing: dict[str, Any],
+        namespace: dict[str, Any],
+        source: str,
     ) -> str:
         """Its variables go into the text, as the layer's and the reference's may share a name."""
-        self._bind_names(node, {}, {k: v for k, v in namespace.items() if k not in enclosing}, source)
+        self._bind_names(
+            node, {}, {k: v for k, v in namespace.items() if k not in enclosing}, source
+        )
         copy = ast.parse(ast.unparse(node), mode="eval").body
         assert isinstance(copy, ast.Lambda)
         copy.args.defaults = [ast.Name(f"({self.expression(x)})") for x in value.__defaults__ or ()]
@@ -210,7 +229,9 @@ class Script:
                 each.id = f"({self.expression(enclosing[each.id])})"
         return ast.unparse(ast.parse(ast.unparse(copy)))
 
-    def _bind_names(self, node: ast.AST, enclosing: dict[str, Any], namespace: dict[str, Any], source: str) -> None:
+    def _bind_names(
+        self, node: ast.AST, enclosing: dict[str, Any], namespace: dict[str, Any], source: str
+    ) -> None:
         for name in _free_names(node):
             if name in self._bound or (name not in enclosing and name not in namespace):
                 continue

@@ -65,5 +65,7 @@ def defaults_for_next_check() -> dict[str, Any]:
     if "corpus" in defaults:
         # A program fits one layer, so each check has a folder of its own.
         digest = hashlib.sha256(f"{test.item.nodeid} {test.checks}".encode()).hexdigest()[:8]
-        defaults["corpus"] /= re.sub(r"\W+", "_", test.item.name, flags=re.ASCII)[:80] + f"-{digest}"
+        defaults["corpus"] /= (
+            re.sub(r"\W+", "_", test.item.name, flags=re.ASCII)[:80] + f"-{digest}"
+        )
     return defaults

@@ -9,12 +9,15 @@
 
 namespace gradsmith::user {
 
-harness::Report check(const oracles::UserLayer& layer, harness::ReproSource source, const CheckPlan& plan) {
+harness::Report check(const oracles::UserLayer& layer, harness::ReproSource source,
+                      const CheckPlan& plan) {
   using harness::InputError;
-  if (!std::isfinite(plan.seconds) || plan.seconds <= 0) throw InputError("seconds must be a positive number");
+  if (!std::isfinite(plan.seconds) || plan.seconds <= 0)
+    throw InputError("seconds must be a positive number");
   if (plan.runs && *plan.runs < 1) throw InputError("runs must be at least 1");
   if (plan.seed < 0) throw InputError("seed must not be negative");
-  const auto issues = plan.known_issues ? harness::read_known_issues(*plan.known_issues) : std::vector<harness::KnownIssue>();
+  const auto issues = plan.known_issues ? harness::read_known_issues(*plan.known_issues)
+                                        : std::vector<harness::KnownIssue>();
 
   // The allocator and the generators are the process's.
   static std::mutex running;
@@ -24,7 +27,8 @@ harness::Report check(const oracles::UserLayer& layer, harness::ReproSource sour
   harness::Campaign campaign(subject, std::nullopt);
   if (plan.corpus && std::filesystem::exists(*plan.corpus)) {
     for (const auto& file : harness::programs_under(*plan.corpus)) {
-      if (!campaign.report().interrupted) campaign.replay(harness::parse_file(file, subject.layer), file.string());
+      if (!campaign.report().interrupted)
+        campaign.replay(harness::parse_file(file, subject.layer), file.string());
     }
   }
   campaign.drop_repeated_findings();

@@ -19,6 +19,7 @@ struct CheckPlan {
 };
 
 // Runs in this process. Throws InputError.
-harness::Report check(const oracles::UserLayer& layer, harness::ReproSource source, const CheckPlan& plan);
+harness::Report check(const oracles::UserLayer& layer, harness::ReproSource source,
+                      const CheckPlan& plan);
 
 }  // namespace gradsmith::user

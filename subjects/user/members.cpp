@@ -14,13 +14,15 @@ using oracles::Named;
 
 // For a name in a program, or a part of a signature.
 std::string as_word(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '.'); }, '_');
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '.'); }, '_');
   return name;
 }
 
 std::string listed(const std::vector<Named>& members) {
   std::string text;
-  for (const Named& each : members) text += c10::str(text.empty() ? "" : ", ", each.name, " ", each.tensor.sizes());
+  for (const Named& each : members)
+    text += c10::str(text.empty() ? "" : ", ", each.name, " ", each.tensor.sizes());
   return text.empty() ? "none" : text;
 }
 
@@ -30,7 +32,9 @@ bool is_trainable(const Named& parameter) { return parameter.tensor.requires_gra
 const Named* counterpart(const Named& member, size_t position, const std::vector<Named>& others) {
   const auto last_part = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
   const auto named = std::ranges::find(others, member.name, &Named::name);
-  const Named* other = named != others.end() ? &*named : position < others.size() ? &others[position] : nullptr;
+  const Named* other = named != others.end()      ? &*named
+                       : position < others.size() ? &others[position]
+                                                  : nullptr;
   const bool fits = other != nullptr && last_part(other->name) == last_part(member.name) &&
                     other->tensor.sizes() == member.tensor.sizes();
   return fits ? other : nullptr;
@@ -39,7 +43,8 @@ const Named* counterpart(const Named& member, size_t position, const std::vector
 }  // namespace
 
 std::unique_ptr<oracles::Module> Probe::construct(Side side) {
-  const std::string factory = side == Side::Subject ? "the layer's factory" : "the reference's factory";
+  const std::string factory =
+      side == Side::Subject ? "the layer's factory" : "the reference's factory";
   std::unique_ptr<oracles::Module> first;
   std::unique_ptr<oracles::Module> second;
   try {
@@ -50,9 +55,12 @@ std::unique_ptr<oracles::Module> Probe::construct(Side side) {
   }
   const std::vector<Named> others = second->parameters();
   for (const Named& parameter : first->parameters()) {
-    const auto is_it = [&](const Named& other) { return other.tensor.is_alias_of(parameter.tensor); };
+    const auto is_it = [&](const Named& other) {
+      return other.tensor.is_alias_of(parameter.tensor);
+    };
     if (is_trainable(parameter) && std::ranges::any_of(others, is_it)) {
-      throw InputError(factory + " must make a new layer each time, but two share " + parameter.name);
+      throw InputError(factory + " must make a new layer each time, but two share " +
+                       parameter.name);
     }
   }
   return first;
@@ -61,7 +69,9 @@ std::unique_ptr<oracles::Module> Probe::construct(Side side) {
 void Probe::find_members() {
   const auto subject = construct(Side::Subject);
   signature_.type = box_->type = as_word(subject->type());
-  const auto add_buffer = [&](const Named& each) { box_->buffers.push_back({each.name, each.name}); };
+  const auto add_buffer = [&](const Named& each) {
+    box_->buffers.push_back({each.name, each.name});
+  };
   Tensors noise;
   for (const Named& each : subject->parameters()) {
     if (!is_trainable(each)) {
@@ -71,13 +81,15 @@ void Probe::find_members() {
     const harness::DType dtype = oracles::dtype_of(each.tensor);
     if (dtype == harness::DType::Other) {
       throw InputError(c10::str("the parameter ", each.name, " is trainable and has the dtype ",
-                                each.tensor.scalar_type(), "; f32, bf16, f16 and f64 can be checked"));
+                                each.tensor.scalar_type(),
+                                "; f32, bf16, f16 and f64 can be checked"));
     }
     box_->parameters.push_back({each.name, each.name, dtype, !each.tensor.any().item<bool>()});
     signature_.parameters.push_back({as_word(each.name), each.tensor.sizes().vec()});
-    noise.push_back(oracles::create(
-        harness::normal_data({each.tensor.sizes().vec()}, 0, harness::kFirstParameterStream + noise.size()),
-        layer_.device));
+    noise.push_back(
+        oracles::create(harness::normal_data({each.tensor.sizes().vec()}, 0,
+                                             harness::kFirstParameterStream + noise.size()),
+                        layer_.device));
   }
   std::ranges::for_each(subject->buffers(), add_buffer);
   if (box_->has_reference) match_reference(*subject);
@@ -89,7 +101,8 @@ void Probe::match_reference(const oracles::Module& subject) {
   const auto split = [](const oracles::Module& module) {
     std::vector<Named> trainable;
     std::vector<Named> rest;
-    for (const Named& each : module.parameters()) (is_trainable(each) ? trainable : rest).push_back(each);
+    for (const Named& each : module.parameters())
+      (is_trainable(each) ? trainable : rest).push_back(each);
     std::ranges::copy(module.buffers(), std::back_inserter(rest));
     return std::pair(trainable, rest);
   };
@@ -102,8 +115,10 @@ void Probe::match_reference(const oracles::Module& subject) {
     if (matches) box_->parameters[i].name_in_reference = other->name;
   }
   if (!matches) {
-    throw InputError("the reference's trainable parameters must match the layer's in name, shape and dtype. "
-                     "The layer has " + listed(parameters) + "; the reference has " + listed(its_parameters));
+    throw InputError(
+        "the reference's trainable parameters must match the layer's in name, shape and dtype. "
+        "The layer has " +
+        listed(parameters) + "; the reference has " + listed(its_parameters));
   }
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Named* other = counterpart(buffers[i], i, its_buffers);

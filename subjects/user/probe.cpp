@@ -28,10 +28,12 @@ harness::Traits read_traits(const std::vector<std::string>& names) {
        {"persistent_state", &Traits::persistent_state}}};
   Traits traits;
   for (const std::string& name : names) {
-    const auto* known = std::ranges::find_if(kTraits, [&](const auto& each) { return each.first == name; });
+    const auto* known =
+        std::ranges::find_if(kTraits, [&](const auto& each) { return each.first == name; });
     if (known == kTraits.end()) {
-      throw InputError("there is no trait '" + name +
-                       "'; the traits are inplace, once_differentiable, one_node and persistent_state");
+      throw InputError(
+          "there is no trait '" + name +
+          "'; the traits are inplace, once_differentiable, one_node and persistent_state");
     }
     traits.*known->second = true;
   }
@@ -44,7 +46,8 @@ std::vector<float> numbers(const at::Tensor& x) {
 
 template <class Predicate>
 bool any_value(const Tensors& tensors, Predicate predicate) {
-  return std::ranges::any_of(tensors, [&](const at::Tensor& x) { return std::ranges::any_of(numbers(x), predicate); });
+  return std::ranges::any_of(
+      tensors, [&](const at::Tensor& x) { return std::ranges::any_of(numbers(x), predicate); });
 }
 
 // The largest difference between two results, relative to the first's largest magnitude.
@@ -68,7 +71,8 @@ double gap(const Tensors& first, const Tensors& second) {
 // Too many distinct values to be so by chance.
 bool was_rounded_to_bf16(const at::Tensor& x) {
   const std::vector<float> values = numbers(x);
-  return std::ranges::all_of(values, [](float v) { return std::bit_cast<uint32_t>(v) << 16 == 0; }) &&
+  return std::ranges::all_of(values,
+                             [](float v) { return std::bit_cast<uint32_t>(v) << 16 == 0; }) &&
          std::set(values.begin(), values.end()).size() > 8;
 }
 
@@ -95,7 +99,8 @@ std::optional<Tensors> Probe::gradients(const Trial& trial, int only_output, int
   for (int i = 0; i < std::ssize(cotangents); ++i) {
     const at::Tensor& y = trial.outputs[i];
     if (!y.requires_grad() || (only_output >= 0 && i != only_output)) continue;
-    const auto data = harness::normal_data({y.sizes().vec()}, seed, harness::kFirstCotangentStream + i);
+    const auto data =
+        harness::normal_data({y.sizes().vec()}, seed, harness::kFirstCotangentStream + i);
     cotangents[i] = oracles::create(data, layer_.device).to(y.scalar_type());
   }
   try {
@@ -117,9 +122,11 @@ Tensors Probe::values(int64_t batch, int64_t seed) const {
   Tensors tensors;
   for (const BlackBox::Input& input : box_->inputs) {
     const size_t i = tensors.size();
-    tensors.push_back(input.given ? workshop_.example(i, batch, 0)
-                                  : oracles::create(harness::normal_data({input.shape_for(batch), input.dtype},
-                                                                         seed, 100 + i), layer_.device));
+    tensors.push_back(
+        input.given ? workshop_.example(i, batch, 0)
+                    : oracles::create(harness::normal_data({input.shape_for(batch), input.dtype},
+                                                           seed, 100 + i),
+                                      layer_.device));
   }
   return tensors;
 }
@@ -137,20 +144,26 @@ void Probe::find_inputs() {
   if (layer_.inputs.empty()) throw InputError("inputs has no shape or example tensor");
   // A shape stands for a tensor of the parameters' dtype, if they agree.
   DType dtype = box_->parameters.empty() ? DType::F32 : box_->parameters[0].dtype;
-  if (std::ranges::count(box_->parameters, dtype, &BlackBox::Member::dtype) < std::ssize(box_->parameters)) {
+  if (std::ranges::count(box_->parameters, dtype, &BlackBox::Member::dtype) <
+      std::ssize(box_->parameters)) {
     dtype = DType::F32;
   }
   for (const auto& [shape, example] : layer_.inputs) {
     if (std::ranges::any_of(shape, [](int64_t size) { return size <= 0; }) ||
         harness::element_count(shape) > harness::limits::kTensorElements) {
-      throw InputError(c10::str("the input shape ", harness::to_text(shape), " must have from 1 to ",
-                                harness::limits::kTensorElements, " elements"));
+      throw InputError(c10::str("the input shape ", harness::to_text(shape),
+                                " must have from 1 to ", harness::limits::kTensorElements,
+                                " elements"));
     }
     const DType own = example.defined() ? oracles::dtype_of(example) : dtype;
-    box_->inputs.push_back({.shape = shape, .dtype = own, .given = example.defined(), .constant = own == DType::Other});
+    box_->inputs.push_back({.shape = shape,
+                            .dtype = own,
+                            .given = example.defined(),
+                            .constant = own == DType::Other});
     signature_.input_features.push_back(0);
   }
-  const auto first = std::ranges::find_if(box_->inputs, [](const auto& input) { return !input.shape.empty(); });
+  const auto first =
+      std::ranges::find_if(box_->inputs, [](const auto& input) { return !input.shape.empty(); });
   if (first != box_->inputs.end()) box_->batch = first->shape[0];
   // A guess, in case the first call crashes.
   const harness::Shape& shape = box_->inputs[0].shape;
@@ -163,7 +176,8 @@ void Probe::find_outputs() {
   std::vector<size_t> optional;
   for (size_t i = 0; i < box_->inputs.size(); ++i) {
     const at::Tensor& example = layer_.inputs[i].example;
-    if (example.defined() && !example.requires_grad() && !box_->inputs[i].constant) optional.push_back(i);
+    if (example.defined() && !example.requires_grad() && !box_->inputs[i].constant)
+      optional.push_back(i);
   }
   const Tensors examples = values(box_->batch);
   if (!attempt(Side::Subject, examples)) {
@@ -176,7 +190,8 @@ void Probe::find_outputs() {
   }
   const std::optional<Trial> trial = attempt(workshop_.oracle_side(), examples);
   if (!trial) refuse(workshop_.oracle_side(), "forward");
-  if (trial->outputs.empty()) throw InputError("the layer returns no tensor, so there is nothing to differentiate");
+  if (trial->outputs.empty())
+    throw InputError("the layer returns no tensor, so there is nothing to differentiate");
   box_->outputs.clear();
   signature_.outputs.clear();
   // Until more is known, everything depends on everything.
@@ -186,10 +201,12 @@ void Probe::find_outputs() {
   std::iota(all.parameters.begin(), all.parameters.end(), 0);
   for (const at::Tensor& y : trial->outputs) {
     if (y.is_complex() || y.layout() != at::kStrided || y.is_nested()) {
-      throw InputError("the layer returns a complex, sparse or nested tensor, which cannot be checked");
+      throw InputError(
+          "the layer returns a complex, sparse or nested tensor, which cannot be checked");
     }
     box_->outputs.push_back({y.sizes().vec(), harness::Shape(y.dim()), oracles::dtype_of(y)});
-    for (size_t other = 0; other < trial->outputs.size(); ++other) box_->outputs.back().ties.push_back({other});
+    for (size_t other = 0; other < trial->outputs.size(); ++other)
+      box_->outputs.back().ties.push_back({other});
     signature_.outputs.push_back(y.requires_grad() ? all : harness::LayerSignature::Output());
   }
   // Masked logits.
@@ -212,15 +229,19 @@ void Probe::free_inputs() {
     if (!input.given || input.constant) continue;
     if (found && i > 0 && !(*found)[i].defined() && !layer_.inputs[i].example.requires_grad()) {
       input.constant = true;
-      box_->caveats.push_back(c10::str("Input ", i, " gets no gradient, so it keeps its example's values; "
+      box_->caveats.push_back(c10::str("Input ", i,
+                                       " gets no gradient, so it keeps its example's values; "
                                        "to insist on one, give an example that requires grad."));
       continue;
     }
     input.given = false;
     const std::optional<Tensors> outputs = outputs_on(values(box_->batch));
-    input.given = !outputs || any_value(*outputs, [&](float x) { return box_->is_finite ? !std::isfinite(x) : std::isnan(x); });
+    input.given = !outputs || any_value(*outputs, [&](float x) {
+      return box_->is_finite ? !std::isfinite(x) : std::isnan(x);
+    });
     if (input.given) {
-      box_->caveats.push_back(c10::str("Input ", i, " keeps its example's values, as the layer fails on others."));
+      box_->caveats.push_back(
+          c10::str("Input ", i, " keeps its example's values, as the layer fails on others."));
     }
   }
 }
@@ -253,15 +274,19 @@ bool Probe::try_batch(int64_t step) {
 void Probe::find_batch() {
   constexpr size_t kMostCandidates = 5;
   const int64_t batch = box_->batch;
-  if (const auto multiple = layer_.batch_multiple; multiple && (*multiple < 1 || batch % *multiple != 0)) {
-    throw InputError(c10::str("the inputs have a batch of ", batch, ", which is no multiple of ", *multiple));
+  if (const auto multiple = layer_.batch_multiple;
+      multiple && (*multiple < 1 || batch % *multiple != 0)) {
+    throw InputError(
+        c10::str("the inputs have a batch of ", batch, ", which is no multiple of ", *multiple));
   }
   // A weight may have the batch's size by chance, so subsets of these are tried too.
   std::vector<BlackBox::Input*> candidates;
   for (BlackBox::Input& input : box_->inputs) {
     if (!input.shape.empty() && input.shape[0] == batch) candidates.push_back(&input);
   }
-  const unsigned subsets = candidates.empty() ? 0 : candidates.size() > kMostCandidates ? 1 : 1U << (candidates.size() - 1);
+  const unsigned subsets = candidates.empty()                    ? 0
+                           : candidates.size() > kMostCandidates ? 1
+                                                                 : 1U << (candidates.size() - 1);
   std::string reason;
   for (int64_t step = layer_.batch_multiple.value_or(1); batch % step == 0; step *= 2) {
     for (unsigned left_out = 0; left_out < subsets; ++left_out) {
@@ -271,7 +296,8 @@ void Probe::find_batch() {
       refusal_ = "its output shapes are not linear in the batch";
       if (try_batch(step)) {
         if (step > layer_.batch_multiple.value_or(1)) {
-          box_->caveats.push_back(c10::str("Batches are multiples of ", step, ". On others: ", reason));
+          box_->caveats.push_back(
+              c10::str("Batches are multiples of ", step, ". On others: ", reason));
         }
         return;
       }
@@ -279,7 +305,8 @@ void Probe::find_batch() {
     }
   }
   for (BlackBox::Input* input : candidates) input->batched = false;
-  if (!candidates.empty()) box_->caveats.push_back(c10::str("The batch stays ", batch, ". On others: ", reason));
+  if (!candidates.empty())
+    box_->caveats.push_back(c10::str("The batch stays ", batch, ". On others: ", reason));
 }
 
 void Probe::find_precision() {
@@ -315,7 +342,8 @@ void Probe::find_randomness() {
     if (!trial) return Run();
     if (forward_seed == 1 && !draw().equal(first_draw)) box_->is_random = true;
     Run result;
-    for (const at::Tensor& y : trial->outputs) result.outputs.push_back(oracles::is_emptied(y) ? at::Tensor() : y.detach().clone());
+    for (const at::Tensor& y : trial->outputs)
+      result.outputs.push_back(oracles::is_emptied(y) ? at::Tensor() : y.detach().clone());
     workshop_.seed(backward_seed);
     result.gradients = gradients(*trial).value_or(Tensors());
     return result;
@@ -325,11 +353,13 @@ void Probe::find_randomness() {
     const Run usual = run(1, 1);
     const Run other_backward = run(1, 2);
     if (gap(usual.outputs, other_backward.outputs) > box_->precision.relative) {
-      throw InputError("two new layers give different outputs for the same inputs and seed; only the "
-                       "generators of torch, random and numpy.random are seeded");
+      throw InputError(
+          "two new layers give different outputs for the same inputs and seed; only the "
+          "generators of torch, random and numpy.random are seeded");
     }
     if (gap(usual.outputs, run(2, 1).outputs) > 0) box_->is_random = true;
-    // Stochastic rounding moves a gradient a little. A mask that is drawn anew moves it a lot, and is a fault.
+    // Stochastic rounding moves a gradient a little. A mask that is drawn anew moves it a lot, and
+    // is a fault.
     constexpr double kRoundingAtMost = 0.2;
     const double noise = gap(usual.gradients, other_backward.gradients);
     if (noise > 0) box_->is_random = true;
@@ -347,7 +377,8 @@ void Probe::find_state() {
   const Tensors inputs = values(box_->batch);
   const std::optional<Trial> trial = attempt(side, inputs);
   if (!trial) return;
-  box_->writes_parameters = box_->traits.inplace && gap(state_.parameters, trial->instance->parameters()) > 0;
+  box_->writes_parameters =
+      box_->traits.inplace && gap(state_.parameters, trial->instance->parameters()) > 0;
   Tensors after_forward = trial->instance->buffers();
   for (at::Tensor& buffer : after_forward) {
     if (buffer.defined() && !oracles::is_emptied(buffer)) buffer = buffer.detach().clone();
@@ -367,7 +398,9 @@ void Probe::find_state() {
                          gap(trial->outputs, later->outputs) == 0;
   state_ = initial;
   if (box_->gradients_vary && !box_->has_reference) {
-    box_->caveats.emplace_back("Backward reads buffers that backward updates, so the values of gradients need a reference.");
+    box_->caveats.emplace_back(
+        "Backward reads buffers that backward updates, so the values of gradients need a "
+        "reference.");
   }
 }
 
@@ -375,16 +408,17 @@ void Probe::run(const harness::Publish& publish) {
   find_members();
   find_inputs();
   publish(signature_);
-  for (const auto stage : {&Probe::find_outputs, &Probe::free_inputs, &Probe::find_precision,
-                           &Probe::find_links, &Probe::find_ties, &Probe::find_state,
-                           &Probe::find_randomness}) {
+  for (const auto stage :
+       {&Probe::find_outputs, &Probe::free_inputs, &Probe::find_precision, &Probe::find_links,
+        &Probe::find_ties, &Probe::find_state, &Probe::find_randomness}) {
     (this->*stage)();
     publish(signature_);
   }
   // A guess, in case another batch crashes.
   harness::LayerSignature guess = signature_;
   const auto varied = std::make_shared<BlackBox>(*box_);
-  for (BlackBox::Input& input : varied->inputs) input.batched = !input.shape.empty() && input.shape[0] == box_->batch;
+  for (BlackBox::Input& input : varied->inputs)
+    input.batched = !input.shape.empty() && input.shape[0] == box_->batch;
   for (BlackBox::Output& output : varied->outputs) {
     if (output.base.empty() || output.base[0] != box_->batch) continue;
     output.base[0] = 0;
@@ -395,8 +429,10 @@ void Probe::run(const harness::Publish& publish) {
   find_batch();
   if (!box_->has_reference) {
     box_->caveats.emplace_back(
-        "With no reference, the layer is compared with fresh instances of itself. That cannot show a "
-        "formula that is always wrong or a wrong second derivative, nor judge buffers or state in plain attributes.");
+        "With no reference, the layer is compared with fresh instances of itself. That cannot show "
+        "a "
+        "formula that is always wrong or a wrong second derivative, nor judge buffers or state in "
+        "plain attributes.");
   }
   if (!layer_.device.is_cpu()) box_->caveats.emplace_back("Memory is tracked on the CPU only.");
   publish(signature_);

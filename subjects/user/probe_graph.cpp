@@ -23,9 +23,12 @@ void add_once(std::vector<size_t>& list, size_t value) {
 struct Probe::Influence {
   Tensors elements;
 
-  bool reaches(size_t source) const { return elements[source].defined() && elements[source].any().item<bool>(); }
+  bool reaches(size_t source) const {
+    return elements[source].defined() && elements[source].any().item<bool>();
+  }
   bool is_empty() const {
-    return std::ranges::none_of(elements, [](const at::Tensor& x) { return x.defined() && x.any().item<bool>(); });
+    return std::ranges::none_of(
+        elements, [](const at::Tensor& x) { return x.defined() && x.any().item<bool>(); });
   }
   bool overlaps(const Influence& other, size_t source) const {
     return reaches(source) && other.reaches(source) &&
@@ -41,12 +44,14 @@ void Probe::link(const Trial& trial) {
     box_->outputs[i].is_alias |= oracles::is_alias(trial.outputs, i, trial.inputs, *trial.instance);
     const oracles::Reach behind = oracles::reach(trial.outputs[i]);
     for (const at::Tensor& leaf : behind.leaves) {
-      const auto source = std::ranges::find_if(trial.sources, [&](const at::Tensor& x) { return x.is_same(leaf); });
+      const auto source =
+          std::ranges::find_if(trial.sources, [&](const at::Tensor& x) { return x.is_same(leaf); });
       if (source == trial.sources.end()) continue;
       const size_t position = source - trial.sources.begin();
       is_linked[position] = true;
       auto& output = signature_.outputs[i];
-      position < inputs ? add_once(output.inputs, position) : add_once(output.parameters, position - inputs);
+      position < inputs ? add_once(output.inputs, position)
+                        : add_once(output.parameters, position - inputs);
     }
   }
   // A reentrant checkpoint reaches its weights from inside its backward.
@@ -66,7 +71,8 @@ void Probe::find_links() {
     const oracles::Reach other = oracles::reach(second->outputs[i]);
     for (const at::Tensor& leaf : oracles::reach(first->outputs[i]).leaves) {
       if (!other.has(leaf)) continue;
-      throw InputError(c10::str("the layer uses a trainable tensor ", leaf.sizes(), " from outside; make it an "
+      throw InputError(c10::str("the layer uses a trainable tensor ", leaf.sizes(),
+                                " from outside; make it an "
                                 "input, or a parameter of a module that the factory makes"));
     }
   }
@@ -80,18 +86,23 @@ void Probe::find_links() {
   }
   state_.training.reset();
   // A fast path for dense inputs may be what cuts the graph.
-  const auto has_links = [](const auto& output) { return !output.inputs.empty() || !output.parameters.empty(); };
-  if (std::ranges::all_of(signature_.outputs, [](const auto& output) { return output.inputs.empty(); })) {
+  const auto has_links = [](const auto& output) {
+    return !output.inputs.empty() || !output.parameters.empty();
+  };
+  if (std::ranges::all_of(signature_.outputs,
+                          [](const auto& output) { return output.inputs.empty(); })) {
     Tensors transposed;
-    for (const at::Tensor& x : inputs) transposed.push_back(x.dim() < 2 ? x : x.mT().contiguous().mT());
+    for (const at::Tensor& x : inputs)
+      transposed.push_back(x.dim() < 2 ? x : x.mT().contiguous().mT());
     if (const auto trial = attempt(side, transposed)) link(*trial);
     for (const auto& output : signature_.outputs) {
       for (const size_t input : output.inputs) add_once(box_->captured, input);
     }
   }
   if (std::ranges::none_of(signature_.outputs, has_links)) {
-    throw InputError(c10::str("no output of the ", side == Side::Subject ? "layer" : "reference",
-                              " has a gradient for an input or parameter, so there is nothing to differentiate"));
+    throw InputError(c10::str(
+        "no output of the ", side == Side::Subject ? "layer" : "reference",
+        " has a gradient for an input or parameter, so there is nothing to differentiate"));
   }
   if (const auto own = box_->has_reference ? attempt(Side::Subject, inputs) : std::nullopt) {
     for (size_t i = 0; i < std::min(own->outputs.size(), box_->outputs.size()); ++i) {
@@ -116,7 +127,8 @@ Probe::Influence Probe::influence_of(size_t output) {
   Influence influence{Tensors(box_->inputs.size() + box_->parameters.size())};
   for (int draw = 0; draw < kDraws; ++draw) {
     const auto trial = attempt(workshop_.oracle_side(), values(box_->batch, draw), draw);
-    const Tensors found = trial ? gradients(*trial, static_cast<int>(output), draw).value_or(Tensors()) : Tensors();
+    const Tensors found =
+        trial ? gradients(*trial, static_cast<int>(output), draw).value_or(Tensors()) : Tensors();
     for (size_t source = 0; source < found.size(); ++source) {
       if (!found[source].defined()) continue;
       const at::Tensor nonzero = found[source].to_dense().ne(0);
@@ -142,7 +154,8 @@ bool Probe::consumes(size_t output, size_t other) {
   }
   try {
     for (const size_t i : {output, other}) {
-      torch::autograd::backward({trial->outputs[i]}, {oracles::dense_copy(trial->outputs[i].detach())});
+      torch::autograd::backward({trial->outputs[i]},
+                                {oracles::dense_copy(trial->outputs[i].detach())});
     }
     return false;
   } catch (const std::exception&) {
@@ -170,14 +183,17 @@ void Probe::find_ties() {
         continue;
       }
       for (size_t source = 0; source < sources; ++source) {
-        if (influences[i].overlaps(influences[other], source)) output.ties.push_back({other, static_cast<int>(source)});
+        if (influences[i].overlaps(influences[other], source))
+          output.ties.push_back({other, static_cast<int>(source)});
       }
     }
     // Plain ops are their own standard. Behind a fused node, a gradient of zeros means none.
     const oracles::Reach own = oracles::reach(trial->outputs[i], oracles::Fused::StopBefore);
-    for (size_t source = 0; own.is_cut_short && !box_->has_reference && source < sources; ++source) {
+    for (size_t source = 0; own.is_cut_short && !box_->has_reference && source < sources;
+         ++source) {
       const auto reaches_it = [&](const Influence& each) { return each.reaches(source); };
-      if (!own.has(trial->sources[source]) && !reaches_it(influences[i]) && std::ranges::any_of(influences, reaches_it)) {
+      if (!own.has(trial->sources[source]) && !reaches_it(influences[i]) &&
+          std::ranges::any_of(influences, reaches_it)) {
         output.unrelated.push_back(source);
       }
     }

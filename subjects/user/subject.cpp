@@ -31,7 +31,9 @@ void check_limits(const harness::LayerSignature& signature) {
     harness::Statement call{.op = harness::Op::Call, .layer = {"layer"}};
     for (int64_t i = 0; i < std::ssize(box.inputs); ++i) {
       call.operands.push_back({c10::str("input", i)});
-      builder.add({.op = harness::Op::Example, .results = {call.operands.back()}, .options = {.position = i}});
+      builder.add({.op = harness::Op::Example,
+                   .results = {call.operands.back()},
+                   .options = {.position = i}});
     }
     for (size_t i = 0; i < box.outputs.size(); ++i) call.results.push_back({c10::str("output", i)});
     builder.add(std::move(call));
@@ -45,11 +47,12 @@ harness::Subject assemble(const oracles::UserLayer& layer, const harness::LayerS
   check_limits(signature);
   const auto workshop = std::make_shared<const oracles::Workshop>(layer, signature.black_box);
   if (!layer.device.is_cpu()) source.device = layer.device.str();
-  return {.name = signature.type,
-          .backend = tracked_backend(workshop),
-          .layer = signature,
-          .oracle = [workshop](harness::OracleMode mode) { return black_box_oracle(workshop, mode); },
-          .source = std::make_shared<const harness::ReproSource>(std::move(source))};
+  return {
+      .name = signature.type,
+      .backend = tracked_backend(workshop),
+      .layer = signature,
+      .oracle = [workshop](harness::OracleMode mode) { return black_box_oracle(workshop, mode); },
+      .source = std::make_shared<const harness::ReproSource>(std::move(source))};
 }
 
 }  // namespace
@@ -60,8 +63,8 @@ harness::Subject open_here(const oracles::UserLayer& layer, harness::ReproSource
   return assemble(layer, signature, std::move(source));
 }
 
-harness::Subject to_open_apart(std::string name, oracles::UserLayer layer, harness::ReproSource source,
-                               std::function<int()> fork) {
+harness::Subject to_open_apart(std::string name, oracles::UserLayer layer,
+                               harness::ReproSource source, std::function<int()> fork) {
   // A pool of threads does not survive a fork.
   const auto fork_single = [fork = std::move(fork)] {
     const int pid = fork ? fork() : ::fork();
@@ -69,12 +72,13 @@ harness::Subject to_open_apart(std::string name, oracles::UserLayer layer, harne
     return pid;
   };
   harness::Subject unopened{.name = std::move(name), .summary = "a layer of your own"};
-  unopened.open = [name = unopened.name, layer = std::move(layer), source = std::move(source), fork_single](
-                      harness::Seconds patience, bool on_cuda) {
+  unopened.open = [name = unopened.name, layer = std::move(layer), source = std::move(source),
+                   fork_single](harness::Seconds patience, bool on_cuda) {
     oracles::UserLayer placed = layer;
     if (on_cuda) placed.device = at::kCUDA;
     const auto work = [&](const harness::Publish& publish) { probe(placed, publish); };
-    harness::Subject subject = assemble(placed, harness::probe_apart(work, fork_single, patience), source);
+    harness::Subject subject =
+        assemble(placed, harness::probe_apart(work, fork_single, patience), source);
     subject.name = name;
     subject.fork = fork_single;
     return subject;

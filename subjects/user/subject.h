@@ -14,8 +14,8 @@ namespace gradsmith::user {
 harness::Subject open_here(const oracles::UserLayer& layer, harness::ReproSource source);
 
 // For the command: probes it in a child process, when it is chosen.
-harness::Subject to_open_apart(std::string name, oracles::UserLayer layer, harness::ReproSource source,
-                               std::function<int()> fork = {});
+harness::Subject to_open_apart(std::string name, oracles::UserLayer layer,
+                               harness::ReproSource source, std::function<int()> fork = {});
 
 // Sets LibTorch up for a run, and afterwards puts back what the run has changed.
 class Isolation {

@@ -66,7 +66,8 @@ class TrackedSession final : public oracles::BlackBoxSession {
   }
 
  private:
-  std::unique_ptr<Instance> instantiate(const Statement& /*s*/, const oracles::State& state) override {
+  std::unique_ptr<Instance> instantiate(const Statement& /*s*/,
+                                        const oracles::State& state) override {
     return workshop_.make(oracles::Side::Subject, state);
   }
 
@@ -81,7 +82,8 @@ class TrackedSession final : public oracles::BlackBoxSession {
       std::decay_t<decltype(inputs[0].grad_fn())> node;
     };
     std::vector<Before> before;
-    for (const at::Tensor& x : inputs) before.push_back({oracles::view_of(x).read(), x._version(), x.grad_fn()});
+    for (const at::Tensor& x : inputs)
+      before.push_back({oracles::view_of(x).read(), x._version(), x.grad_fn()});
     Tensors outputs = instance.forward(inputs, index);
     for (int i = 0; i < std::ssize(inputs); ++i) {
       const at::Tensor& x = inputs[i];
@@ -90,7 +92,8 @@ class TrackedSession final : public oracles::BlackBoxSession {
           std::ranges::any_of(outputs, [&](const at::Tensor& y) { return y.is_alias_of(x); });
       const std::string& name = program_.statements[index].operands[i].text;
       if (x._version() == before[i].version) {
-        witness_->observe_lapse({ErrorClass::SilentWrite, name + " was overwritten with no version bump", i});
+        witness_->observe_lapse(
+            {ErrorClass::SilentWrite, name + " was overwritten with no version bump", i});
       } else if (is_returned && before[i].node && x.grad_fn() == before[i].node) {
         witness_->observe_lapse({ErrorClass::SilentWrite,
                                  name + " was overwritten and returned, but not marked dirty", i});
@@ -120,12 +123,15 @@ class TrackedSession final : public oracles::BlackBoxSession {
   // The next pass would read such a tensor through a null pointer.
   void look_for_emptied(const Statement& s) const {
     if (!s.keeps_graph() || witness_ == nullptr || clock_ >= program_.size()) return;
-    const auto died_here = [&](const Block& block) { return block.died == clock_ && block.born < clock_; };
+    const auto died_here = [&](const Block& block) {
+      return block.died == clock_ && block.born < clock_;
+    };
     if (std::ranges::none_of(allocations_.blocks(), died_here)) return;
     for (const Named& held : host_.held({}, gather(s.operands))) {
       if (!oracles::is_emptied(held.tensor)) continue;
       return witness_->observe_lapse(
-          {ErrorClass::Emptied, "the storage of " + held.name + " was freed while the graph is retained"});
+          {ErrorClass::Emptied,
+           "the storage of " + held.name + " was freed while the graph is retained"});
     }
   }
 
@@ -136,9 +142,10 @@ class TrackedSession final : public oracles::BlackBoxSession {
 }  // namespace
 
 harness::Backend tracked_backend(std::shared_ptr<const oracles::Workshop> workshop) {
-  return [workshop = std::move(workshop)](const harness::Program& program, harness::Witness* witness) {
-    return std::make_unique<TrackedSession>(program, witness, *workshop);
-  };
+  return
+      [workshop = std::move(workshop)](const harness::Program& program, harness::Witness* witness) {
+        return std::make_unique<TrackedSession>(program, witness, *workshop);
+      };
 }
 
 }  // namespace gradsmith::user

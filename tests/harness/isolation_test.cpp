@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "gradsmith/harness/run/campaign.h"
+#include "gradsmith/harness/run/worker.h"
 #include "gradsmith/impl/modes.h"
 #include "gradsmith/subjects/impl_backend.h"
 #include "support.h"

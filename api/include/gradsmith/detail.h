@@ -55,7 +55,8 @@ void flatten(const Value& value, Tensors& tensors) {
 template <class Function, class... Taken>
 Tensors spread(Function& function, const Tensors& inputs, Taken... taken) {
   if constexpr (sizeof...(Taken) < kMostInputs) {
-    if (inputs.size() > sizeof...(Taken)) return spread(function, inputs, taken..., inputs[sizeof...(Taken)]);
+    if (inputs.size() > sizeof...(Taken))
+      return spread(function, inputs, taken..., inputs[sizeof...(Taken)]);
   }
   if constexpr (sizeof...(Taken) > 0) {
     if constexpr (std::is_invocable_v<Function&, Taken&...>) {
@@ -79,7 +80,8 @@ Instance instance_of(Layer layer) {
     };
     return {layer, instance_of(forward).forward};
   } else {
-    static_assert(!std::is_base_of_v<torch::nn::Module, Layer>, "return a module in a holder or a shared_ptr");
+    static_assert(!std::is_base_of_v<torch::nn::Module, Layer>,
+                  "return a module in a holder or a shared_ptr");
     return {nullptr, [layer](const Tensors& inputs) mutable { return spread(layer, inputs); }};
   }
 }

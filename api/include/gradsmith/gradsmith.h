@@ -97,7 +97,6 @@ Report check(const Check& what);
 #define GRADSMITH_MAKE(...) ::gradsmith::Factory([=] { return __VA_ARGS__; }, #__VA_ARGS__)
 
 // At namespace scope: GRADSMITH_REGISTER(name, {.layer = ..., .inputs = ...});
-#define GRADSMITH_REGISTER(name, ...)                             \
-  static const bool gradsmith_registered_##name =                 \
-      ::gradsmith::detail::add_registration({#name, __FILE__, __LINE__, \
-                                             []() -> ::gradsmith::Check { return __VA_ARGS__; }})
+#define GRADSMITH_REGISTER(name, ...)                                                    \
+  static const bool gradsmith_registered_##name = ::gradsmith::detail::add_registration( \
+      {#name, __FILE__, __LINE__, []() -> ::gradsmith::Check { return __VA_ARGS__; }})

@@ -39,7 +39,9 @@ def planted(
     needs_reference: bool = False,
 ) -> Callable[[type["Layer"]], type["Layer"]]:
     def register(layer: type[Layer]) -> type[Layer]:
-        FAULTS[layer.__name__] = Fault(layer, family, kind, inputs or [(4, 16)], traits, needs_reference)
+        FAULTS[layer.__name__] = Fault(
+            layer, family, kind, inputs or [(4, 16)], traits, needs_reference
+        )
         return layer
 
     return register

@@ -18,7 +18,12 @@ CORRECT: dict[str, dict[str, Any]] = {}
 def correct(**arguments: Any) -> Callable[[type[Layer]], type[Layer]]:
     def register(layer: type[Layer]) -> type[Layer]:
         reference = partial(layer, is_reference=True)
-        CORRECT[layer.__name__] = {"make_layer": layer, "inputs": [(4, 16)], "reference": reference, **arguments}
+        CORRECT[layer.__name__] = {
+            "make_layer": layer,
+            "inputs": [(4, 16)],
+            "reference": reference,
+            **arguments,
+        }
         return layer
 
     return register
@@ -130,7 +135,11 @@ class FusedLayerNorm(Layer):
             unit, rstd, weight = ctx.saved_tensors
             inner = grads[0] * weight
             along = unit * (inner * unit).mean(1, keepdim=True)
-            return (inner - inner.mean(1, keepdim=True) - along) * rstd, (grads[0] * unit).sum(0), None
+            return (
+                (inner - inner.mean(1, keepdim=True) - along) * rstd,
+                (grads[0] * unit).sum(0),
+                None,
+            )
 
 
 @correct()
@@ -397,4 +406,8 @@ def _gated(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return functional.linear(x, weight, bias) * x.sigmoid()
 
 
-CORRECT["PlainFunction"] = {"make_layer": _gated, "inputs": [(4, 16), (16, 16), (16,)], "reference": _gated}
+CORRECT["PlainFunction"] = {
+    "make_layer": _gated,
+    "inputs": [(4, 16), (16, 16), (16,)],
+    "reference": _gated,
+}

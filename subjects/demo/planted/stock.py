@@ -63,9 +63,13 @@ STOCK: dict[str, dict[str, Any]] = {
     "LSTM_with_state": _stock(nn.LSTM, [_SEQUENCE, ((2, 3, 8), (2, 3, 8))], 8, 8, 2),
     "LSTMCell": _stock(nn.LSTMCell, [(4, 8)], 8, 8),
     "MultiheadAttention": _stock(nn.MultiheadAttention, [_SEQUENCE] * 3, 8, 2, batch_first=True),
-    "MultiheadAttention_masked": _stock(nn.MultiheadAttention, [_SEQUENCE] * 3, 8, 2, 0.1, batch_first=True)
+    "MultiheadAttention_masked": _stock(
+        nn.MultiheadAttention, [_SEQUENCE] * 3, 8, 2, 0.1, batch_first=True
+    )
     | {"kwargs": {"key_padding_mask": _PADDING, "need_weights": False}},
-    "TransformerEncoderLayer": _stock(nn.TransformerEncoderLayer, [_SEQUENCE], 8, 2, 16, batch_first=True),
+    "TransformerEncoderLayer": _stock(
+        nn.TransformerEncoderLayer, [_SEQUENCE], 8, 2, 16, batch_first=True
+    ),
     "CosineSimilarity": _stock(nn.CosineSimilarity, [(4, 16), (4, 16)]),
     "MSELoss": _stock(nn.MSELoss, [(4, 16), (4, 16)]),
     "BCELoss": _stock(nn.BCELoss, [_PROBABILITIES, _PROBABILITIES.round()]),

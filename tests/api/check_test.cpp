@@ -1,0 +1,67 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <c10/core/CPUAllocator.h>
+#include <gtest/gtest.h>
+#include <torch/nn/modules/dropout.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/rnn.h>
+
+#include "gradsmith/gradsmith.h"
+
+namespace gradsmith {
+namespace {
+
+namespace nn = torch::nn;
+
+std::string refusal(const Check& what) {
+  try {
+    return check(what).text;
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+}
+
+TEST(CppCheck, StockModulesPass) {
+  const at::Tensor ids = torch::arange(8).reshape({4, 2});
+  for (Check what : {Check{GRADSMITH_MAKE(nn::Linear(16, 8)), {{4, 16}}},
+                     Check{GRADSMITH_MAKE(nn::Dropout()), {{4, 16}}},
+                     Check{GRADSMITH_MAKE(nn::Embedding(10, 4)), {ids}},
+                     Check{GRADSMITH_MAKE(nn::LSTM(4, 4)), {{3, 2, 4}}},
+                     Check{GRADSMITH_MAKE(nn::Bilinear(4, 3, 2)), {{5, 4}, {5, 3}}}}) {
+    what.runs = 200;
+    const Report report = check(what);
+    EXPECT_TRUE(report.ok()) << report.text;
+    EXPECT_EQ(report.programs, 200);
+  }
+}
+
+TEST(CppCheck, BadUsageNamesItsCause) {
+  const Factory linear = GRADSMITH_MAKE(nn::Linear(16, 8));
+  const auto says = [](const Check& what, const char* cause) {
+    const std::string message = refusal(what);
+    EXPECT_NE(message.find(cause), std::string::npos) << message;
+  };
+  says({}, "no layer");
+  says({linear}, "no shape");
+  says({linear, {{4, 15}}}, "cannot be multiplied");
+  says({linear, {{4, 16}, {4, 16}}}, "does not take 2 tensor(s)");
+  says({linear, {{4, 16}}, GRADSMITH_MAKE(nn::Linear(16, 9))}, "must match");
+  says({linear, {{4, 16}}, {}, {"in_place"}}, "no trait 'in_place'");
+  says({GRADSMITH_MAKE(nn::Linear(-1, 8)), {{4, 16}}}, "factory raised");
+  says({GRADSMITH_MAKE([](const at::Tensor& x) { return x.detach(); }), {{4, 16}}},
+       "nothing to differentiate");
+}
+
+TEST(CppCheck, LeavesTheProcessAsItWas) {
+  const c10::Allocator* allocator = c10::GetCPUAllocator();
+  const at::Tensor state = at::detail::getDefaultCPUGenerator().get_state();
+  const torch::NoGradGuard no_grad;
+  EXPECT_TRUE(
+      check({.layer = GRADSMITH_MAKE(nn::Dropout()), .inputs = {{4, 16}}, .runs = 20}).ok());
+  EXPECT_FALSE(torch::GradMode::is_enabled());
+  EXPECT_EQ(c10::GetCPUAllocator(), allocator);
+  EXPECT_TRUE(at::detail::getDefaultCPUGenerator().get_state().equal(state));
+}
+
+}  // namespace
+}  // namespace gradsmith

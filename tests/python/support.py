@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+import textwrap
+import traceback
+
+
+def kinds(report):
+    return {finding.kind for finding in report.findings}
+
+
+def script_error(source):
+    """Runs a script in a fork, which saves importing torch. Returns what it raised, if anything."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            exec(compile(source, "repro", "exec"), {"__name__": "__main__"})
+        except BaseException:
+            os.write(writing, traceback.format_exc(limit=-1).encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        error = pipe.read()
+    status = os.waitpid(pid, 0)[1]
+    return error or (f"status {status}" if status else "")
+
+
+def write(path, text):
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def python(*arguments, cwd):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+    )
+
+
+def command(*arguments, cwd):
+    return python("-m", "gradsmith", *arguments, cwd=cwd)

@@ -1,0 +1,127 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support import command, script_error, write
+
+LAYERS = """
+import ctypes, os, pathlib, time
+import torch
+
+print("noise")
+
+def fragile(failure, when=lambda x: not torch.is_grad_enabled()):
+    def layer(x):
+        if when(x):
+            failure()
+        return x.sin()
+    return dict(make_layer=layer, inputs=[(4, 16)])
+
+class Leaky(torch.nn.Module):
+    def forward(self, x):
+        self.last = x.detach()
+        if self.training is False:
+            pathlib.Path("running").touch()
+        return x.sin()
+
+good = dict(make_layer=lambda: torch.nn.Linear(16, 16), inputs=[(4, 16)])
+leaky = dict(make_layer=Leaky, inputs=[(4, 16)])
+segfaults = fragile(lambda: ctypes.string_at(0))
+aborts_always = fragile(os.abort, lambda x: True)
+aborts_on_odd_batch = fragile(os.abort, lambda x: len(x) % 2)
+hangs = fragile(lambda: time.sleep(1000))
+wrong_shape = dict(good, inputs=[(4, 3)])
+typo = dict(good, trait=[])
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    write(tmp_path / "layers.py", LAYERS)
+    return lambda verb, name, *more: command(
+        verb, "--subject", f"layers.py:{name}", *more, cwd=tmp_path
+    )
+
+
+def test_a_clean_layer_gives_json_alone(run):
+    result = run("fuzz", "good", "--runs", 50, "--jobs", 2, "--json")
+    assert result.returncode == 0
+    assert json.loads(result.stdout)["programs"] == 50
+
+
+def test_the_built_in_subjects_are_there_too(tmp_path):
+    assert command("fuzz", "--runs", 20, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("segfaults", "crash"),
+        ("aborts_always", "crash"),
+        ("aborts_on_odd_batch", "crash"),
+        ("hangs", "hang"),
+    ],
+)
+def test_a_breakdown_is_a_reduced_finding(run, name, kind):
+    result = run("fuzz", name, "--runs", 8, "--timeout", 1 if kind == "hang" else 60, "--json")
+    assert result.returncode == 1, result.stderr
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert finding["kind"] == kind
+    assert len(finding["program"].splitlines()) <= (3 if kind == "crash" else 6)
+
+
+def test_a_finding_goes_from_fuzz_to_replay_repro_and_known(run, tmp_path):
+    assert run("fuzz", "leaky", "--runs", 20, "--out", "found").returncode == 1
+    (file,) = (tmp_path / "found").iterdir()
+    assert "module.last" in run("replay", "leaky", "found").stdout
+    assert "only the layer held" in script_error(
+        run("repro", "leaky", file, "--lang", "python").stdout
+    )
+    write(
+        tmp_path / "known.toml",
+        '[[issue]]\nsignature = "memory.leaked:Leaky:call:kept:-"\nreason = "a"',
+    )
+    assert run("fuzz", "leaky", "--runs", 20, "--known-issues", "known.toml").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("wrong_shape", "raised on the inputs"),
+        ("typo", "the key trait"),
+        ("none", "good, leaky"),
+        ("Leaky", "a dict"),
+    ],
+)
+def test_a_bad_subject_is_exit_2(run, name, cause):
+    result = run("fuzz", name)
+    assert result.returncode == 2 and cause in result.stderr
+
+
+def test_ctrl_c_ends_with_the_report(run, tmp_path):
+    arguments = [
+        "-m",
+        "gradsmith",
+        "fuzz",
+        "--subject",
+        "layers.py:leaky",
+        "--time",
+        "600",
+        "--json",
+    ]
+    with subprocess.Popen(
+        [sys.executable, *arguments], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as process:
+        # After this many signs of life, the first program's finding has been dealt with.
+        for _ in range(12):
+            while not (tmp_path / "running").exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            (tmp_path / "running").unlink()
+        process.send_signal(signal.SIGINT)
+        report = json.loads(process.communicate()[0])
+    assert process.returncode == 1 and report["interrupted"] and report["findings"]

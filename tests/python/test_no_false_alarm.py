@@ -1,0 +1,97 @@
+import pytest
+import torch
+
+import gradsmith
+from planted.correct import CORRECT
+from planted.stock import STOCK
+from support import script_error, write
+
+
+def is_mostly_judged(report):
+    return report.verdicts["pass"] + report.verdicts["fail"] > 0.6 * report.programs
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_layer_passes(name, with_reference):
+    arguments = CORRECT[name] | ({} if with_reference else {"reference": None})
+    assert is_mostly_judged(gradsmith.assert_ok(**arguments, runs=300))
+
+
+@pytest.mark.parametrize("name", [name for name in STOCK if "BatchNorm" not in name])
+def test_stock_module_passes(name):
+    assert is_mostly_judged(gradsmith.assert_ok(**STOCK[name], runs=100))
+
+
+@pytest.mark.parametrize("name", [name for name in STOCK if "BatchNorm" in name])
+def test_batch_norm_has_its_one_real_fault(name):
+    report = gradsmith.check(**STOCK[name], runs=300)
+    assert report.findings
+    for finding in report.findings:
+        assert finding.kind == "value.grad" and "+eval+repeated" in finding.signature
+        assert "not close" in script_error(finding.repro)
+
+
+def fused(name, **changes):
+    return gradsmith.check(**CORRECT[name] | changes, runs=300)
+
+
+@pytest.mark.parametrize(
+    ("name", "trait"),
+    [
+        ("OneNodeOnPurpose", "one_node"),
+        ("WorksInPlace", "inplace"),
+        ("CachesWeightByVersion", "persistent_state"),
+        ("FusedLayerNorm", "once_differentiable"),
+    ],
+)
+def test_a_finding_names_the_trait_that_explains_it(name, trait):
+    others = [each for each in CORRECT[name]["traits"] if each != trait]
+    assert any(
+        f"the trait {trait}" in finding.message for finding in fused(name, traits=others).findings
+    )
+
+
+def test_a_batch_multiple_is_found_or_given():
+    assert any("multiples of 8" in caveat for caveat in fused("Fp8WithDelayedScale").caveats)
+    batches = set()
+    gradsmith.assert_ok(
+        lambda x: batches.add(len(x)) or x.sin(), [(16, 4)], batch_multiple=16, runs=100
+    )
+    assert len(batches) > 2 and all(batch % 16 == 0 for batch in batches)
+
+
+def test_a_small_error_shows_unless_tolerated():
+    arguments = {
+        "make_layer": lambda x: x.sin() * 1.001,
+        "inputs": [(4, 16)],
+        "reference": torch.sin,
+    }
+    assert not gradsmith.check(**arguments, runs=20).ok
+    assert gradsmith.check(**arguments, runs=100, tolerance=0.01).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "history", "verdict"),
+    [
+        # A correct layer may refuse or answer; if it answers, the answer is checked.
+        ("SavesNothing", "backward(y)\nbackward(y)", "pass"),
+        ("SavesCopies", "write(x)\nwrite(m.weight)\nbackward(y)", "pass"),
+        ("SavesMore", "write(y)\nbackward(y)\nz = m(x)\nbackward(z)", "pass"),
+        ("ReturnsItsInput", "relu_(y)\nbackward(y)", "pass"),
+        ("SavesMore", "z = m(x, mode=inference)\nw = m(z)", "pass"),
+        ("FusedLayerNorm", "g = grad(y, inputs=[x], create_graph=true)", "unsupported"),
+        ("SavesMore", "requires_grad(x, false)\nbackward(y, create_graph=true)", "unsupported"),
+        (
+            "SavesMore",
+            "hook(y)\ng = grad(y, inputs=[x], create_graph=true)\nbackward(g)",
+            "unsupported",
+        ),
+    ],
+)
+def test_legal_difference(tmp_path, name, history, verdict):
+    start = "layer m = subject()\nx = tensor([4, 16], requires_grad=true)\ny = m(x)\n"
+    write(tmp_path / "case.grad", start + history)
+    alone = gradsmith.assert_ok(**CORRECT[name], runs=5)
+    both = gradsmith.assert_ok(**CORRECT[name], runs=5, corpus=tmp_path)
+    assert both.verdicts[verdict] == alone.verdicts[verdict] + 1

@@ -1,0 +1,93 @@
+"""A repro must stand alone, however the layer was written."""
+
+import pytest
+
+import gradsmith
+from support import python, script_error, write
+
+LAYER = """
+import torch
+from torch import nn
+
+FACTORS = {"good": 1.0, "bad": 2.0}
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.factors = [factor]
+        return x * factor
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.factors.pop(), None
+
+class Layer(nn.LazyLinear):
+    cls_to_become = None
+
+    def forward(self, x, mask, *, name):
+        return {"y": Scale.apply(super().forward(x), FACTORS[name]) * mask}
+"""
+
+CHECK = """
+import gradsmith
+
+def main():
+    width = 8
+    report = gradsmith.check(
+        lambda: Layer(width), [(4, 16), torch.tensor([[True], [False], [True], [True]])],
+        kwargs={"name": "bad"}, context=lambda: torch.autocast("cpu", torch.bfloat16), runs=50,
+    )
+    open("repro.py", "w").write(report.findings[0].repro)
+
+main()
+"""
+
+WITHOUT_GRADSMITH = (
+    "import sys, runpy; sys.modules['gradsmith'] = None; runpy.run_path(sys.argv[1])"
+)
+
+
+def run_repro(folder):
+    return python("-c", WITHOUT_GRADSMITH, folder / "repro.py", cwd="/")
+
+
+def test_an_importable_layer_is_imported(tmp_path):
+    write(tmp_path / "layers.py", LAYER)
+    write(tmp_path / "main.py", "import torch\nfrom layers import Layer\n" + CHECK)
+    assert python("main.py", cwd=tmp_path).returncode == 0
+    assert "pop from empty list" in run_repro(tmp_path).stderr
+    write(tmp_path / "layers.py", LAYER.replace(".pop()", "[0]"))
+    assert run_repro(tmp_path).returncode == 0
+
+
+def test_a_layer_in_the_main_script_is_copied(tmp_path):
+    write(tmp_path / "main.py", LAYER + CHECK)
+    assert python("main.py", cwd=tmp_path).returncode == 0
+    (tmp_path / "main.py").unlink()
+    assert "pop from empty list" in run_repro(tmp_path).stderr
+
+
+@pytest.mark.parametrize("text", ['"""\n\\', "{0} # \r", "é'"])
+def test_text_stays_text(text):
+    def refuses(x, message):
+        if not x.requires_grad:
+            raise ValueError(message + "\nimport nothing")
+        return x.sin()
+
+    (finding,) = gradsmith.check(refuses, [(4, 2), text], runs=30).findings
+    assert "ValueError" in script_error(finding.repro)
+
+
+def test_two_lambdas_on_one_line_keep_their_own_variables():
+    def make(factor):
+        return (lambda x: x * factor), (lambda x: x + x * factor)
+
+    finding = gradsmith.check(make(2.0)[0], [(4, 2)], make(3.0)[1], runs=5).findings[0]
+    assert "x * 2.0" in finding.repro and "x + x * 3.0" in finding.repro
+
+
+def test_what_has_no_source_is_left_to_fill_in():
+    finding = gradsmith.check(eval("lambda x: x * 2"), [(4, 2)], lambda x: x * 3, runs=5).findings[
+        0
+    ]
+    assert "NotImplementedError" in script_error(finding.repro)
