@@ -10,7 +10,7 @@ namespace {
 
 using gradsmith::detail::Registration;
 
-class LayerTest final : public testing::Test {
+class LayerTest : public testing::Test {
  public:
   explicit LayerTest(const Registration& registration) : registration_(registration) {}
 

@@ -11,7 +11,6 @@
 namespace gradsmith::harness {
 namespace {
 
-constexpr float kWild = 1e6;
 constexpr float kNoiseFactor = 3;
 
 bool is_finite(const std::vector<float>& values) {
@@ -153,7 +152,12 @@ std::optional<Finding> BlackBoxValues::check_close(const Place& place, Key key,
                                                    const std::vector<float>& expected) {
   const bool is_tensor = key.aspect <= Aspect::Grad;
   const bool is_gradient = place.is_pass() && is_tensor;
-  const float largest = largest_finite(expected);
+  std::vector<float> unmasked;
+  if (!box_.is_finite) {
+    std::ranges::copy_if(expected, std::back_inserter(unmasked),
+                         [](float x) { return x >= -kWild; });
+  }
+  const float largest = largest_finite(box_.is_finite ? expected : unmasked);
   if (wild_ || largest > kWild * kWild || (box_.is_finite && !is_finite(expected)) ||
       (is_gradient && replayed_ && box_.gradients_vary)) {
     ++tally_.skipped;

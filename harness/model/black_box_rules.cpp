@@ -18,6 +18,21 @@ bool Model::has_siblings(int call) const {
   return box_at(call) != nullptr && program_.statements[call].results.size() > 1;
 }
 
+// An output that requires grad only for its siblings' sources has no graph on a finer layer.
+bool Model::has_borrowed_history(int call, size_t output) const {
+  const BlackBox* box = box_at(call);
+  if (box == nullptr || box->outputs[output].unrelated.empty()) return false;
+  const Statement& s = program_.statements[call];
+  const std::vector<int>& parameters = program_.layers[s.layer.id].parameters;
+  for (size_t source = 0; source < s.operands.size() + parameters.size(); ++source) {
+    const int tensor =
+        source < s.operands.size() ? s.operands[source].id : parameters[source - s.operands.size()];
+    if (requires_grad(tensor) && std::ranges::count(box->outputs[output].unrelated, source) == 0)
+      return false;
+  }
+  return true;
+}
+
 void Model::predict_black_box(const Statement& s, Prediction& prediction) const {
   const BlackBox& box = *program_.black_box;
   // One output may feed another, and only a reference says what is seen of it then.

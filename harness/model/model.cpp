@@ -234,6 +234,7 @@ void Model::apply_call(const Statement& s, int index) {
     for (const size_t input : output.inputs) depend_on(s.operands[input].id);
     for (const size_t parameter : output.parameters) depend_on(layer.parameters[parameter]);
     if (!records) continue;
+    node.uncertain = node.uncertain || has_borrowed_history(index, i);
     Var& result = vars_[s.results[i].id];
     result.uncertain = node.uncertain;
     result.node = add_node(std::move(node));

@@ -144,6 +144,7 @@ class Model {
   // In black_box_rules.cpp.
   const BlackBox* box_at(int call) const;
   bool has_eager_reference() const;
+  bool has_borrowed_history(int call, size_t output) const;
   bool has_siblings(int call) const;
   void predict_black_box(const Statement& statement, Prediction& prediction) const;
   void judge_black_box(const Statement& pass, const Node& node, Prediction& prediction) const;

@@ -9,6 +9,9 @@
 
 namespace gradsmith::harness {
 
+// Past this magnitude a value is a mask, or the program has left the range that can be judged.
+inline constexpr float kWild = 1e6;
+
 // What a layer does on purpose.
 struct Traits {
   bool once_differentiable = false;
@@ -76,7 +79,7 @@ struct BlackBox {
   bool is_random = false;
   bool writes_parameters = false;  // in a call, as clipping does, and with the trait inplace
   bool gradients_vary = false;     // in a way that a fresh instance cannot repeat
-  bool is_finite = true;           // on the example
+  bool is_finite = true;           // its outputs on the example hold no masked values
   std::vector<std::string> caveats;
 
   bool has_batch() const;

@@ -1,4 +1,4 @@
-// A TOML file of findings that a team has accepted for now. docs/findings-guide.md has the format.
+// A TOML file of findings that a team has accepted for now. docs/finding-kinds.md has the format.
 #pragma once
 
 #include <filesystem>

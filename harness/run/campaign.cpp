@@ -18,6 +18,8 @@ constexpr int kReductionsPerSignature = 3;
 constexpr int kBlackBoxReductionsPerSignature = 12;
 // A history that only looks like growth is slow to tell from it.
 constexpr int kGrowthDismissals = 2;
+// A difference in values that does not recur may be chance, as with atomic sums.
+constexpr int kLoneDifferences = 3;
 constexpr size_t kNotesKept = 5;
 constexpr int64_t kQueueLength = 8;
 // A slow layer gets this many programs past its budget to show one gradient.
@@ -118,6 +120,10 @@ bool Campaign::keep_simplest(const Program& program, const Finding& finding,
   if (has_one_like_it && (history.reductions >= allowed || triage_.is_out_of_time())) return true;
 
   std::optional<ReportedFinding> found = triage_.establish(program, finding, source);
+  if (found && found->needs_earlier_programs && is_about_numbers(finding) &&
+      ++history.lone_differences < kLoneDifferences) {
+    return false;
+  }
   ++(found ? history.reductions : history.dismissals);
   if (!found) return false;
   // The tags of a program that is not fully reduced say little.

@@ -42,6 +42,7 @@ class Campaign {
   struct History {
     int reductions = 0;
     int dismissals = 0;
+    int lone_differences = 0;
   };
 
   std::unique_ptr<Runner> new_runner() const;

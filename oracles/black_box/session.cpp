@@ -67,8 +67,12 @@ class OracleSession final : public BlackBoxSession {
       shaken[i] = scaled.add(noise_like(x, 1e-3)).to(x.scalar_type());
     }
     Tensors outputs = instance.forward(shaken, index);
-    for (const at::Tensor& y : outputs) {
+    for (at::Tensor& y : outputs) {
       if (!y.grad_fn()) continue;
+      // The recorder writes the subject's values into it, which must not reach a saved output.
+      at::Tensor copy = dense_copy(y.detach());
+      autograd::impl::set_gradient_edge(copy, autograd::impl::gradient_edge(y));
+      y = std::move(copy);
       attach_hook(y, [factor = noise_like(y, 1).add_(1)](const at::Tensor& grad, size_t /*slot*/) {
         return grad.mul(factor).to(grad.scalar_type());
       });

@@ -87,7 +87,8 @@ std::unique_ptr<Instance> Workshop::make(Side side, const State& state) const {
     if (!buffers[i].defined() || !value.defined() || is_emptied(value)) continue;
     if (buffers[i].sizes() != value.sizes() || is_emptied(buffers[i])) {
       buffers[i].set_data(value.clone());
-    } else if (!view_of(buffers[i]).holds(view_of(value).read())) {
+    } else if (value.is_floating_point() ? !view_of(buffers[i]).holds(view_of(value).read())
+                                         : !buffers[i].equal(value)) {
       buffers[i].copy_(value);
     }
   }

@@ -76,7 +76,7 @@ def check(
         require(path is None or isinstance(path, str | PathLike), name, "a path", path)
 
     try:
-        with _host.isolation():
+        with _host.ONE_AT_A_TIME, _host.isolation():
             report = read_report(*_core.check(layer, seconds, runs, seed, known_issues, corpus))
     except _core.InputError as error:
         raise UsageError(str(error)) from None

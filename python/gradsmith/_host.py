@@ -4,6 +4,7 @@ import gc
 import os
 import random
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from types import TracebackType
 import torch
 
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+# The collector, the generators and the warning filters are the whole process's.
+ONE_AT_A_TIME = threading.Lock()
 
 
 def seed(value: int) -> None:

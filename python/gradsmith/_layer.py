@@ -39,7 +39,8 @@ def tensors_in(value):
         value = list(value.values())
     elif hasattr(value, "__dataclass_fields__"):
         value = [getattr(value, name) for name in value.__dataclass_fields__]
-    return [t for item in value for t in tensors_in(item)] if isinstance(value, (list, tuple)) else []
+    items = value if isinstance(value, (list, tuple)) else []
+    return [tensor for item in items for tensor in tensors_in(item)]
 """
 
 
@@ -240,6 +241,7 @@ class Layer:
         if self.is_lazy:
             lines.append(
                 "\n\n@torch.no_grad()\ndef warmed_up(layer):\n"
-                f"    call_layer(layer, {script.expression(self.warm_up_inputs())})\n    return layer"
+                f"    call_layer(layer, {script.expression(self.warm_up_inputs())})\n"
+                "    return layer"
             )
         return script.text() + "\n".join(lines) + "\n"

@@ -118,7 +118,7 @@ class Script:
         try:
             return self._literal(value) or self._object(value)
         except (OSError, TypeError, AttributeError, SyntaxError, pickle.PicklingError):
-            stub = 'def fill_in(what):\n    raise NotImplementedError(f"write {what} in this call\'s place")'
+            stub = 'def fill_in(what):\n    raise NotImplementedError(f"write {what} here")'
             if stub not in self._definitions:
                 self._definitions.insert(0, stub)
             return f"fill_in({getattr(value, '__qualname__', type(value).__qualname__)!r})"
@@ -191,8 +191,9 @@ class Script:
         return f"{value.__module__}.{name}"
 
     def _copied(self, value: Any) -> str:
-        if self._bound.get(value.__name__) is value:
-            return str(value.__name__)
+        own_name: str = value.__name__
+        if self._bound.get(own_name) is value:
+            return own_name
         node, source = _find(value)
         namespace = _namespace_of(value)
         enclosing = {base.__name__: base for base in getattr(value, "__bases__", ())}

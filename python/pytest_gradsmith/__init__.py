@@ -61,7 +61,7 @@ def defaults_for_next_check() -> dict[str, Any]:
         return {}
     test = _running[-1]
     test.checks += 1
-    defaults = dict(test.item.config.stash[_SETTINGS])
+    defaults = test.item.config.stash[_SETTINGS].copy()
     if "corpus" in defaults:
         # A program fits one layer, so each check has a folder of its own.
         digest = hashlib.sha256(f"{test.item.nodeid} {test.checks}".encode()).hexdigest()[:8]

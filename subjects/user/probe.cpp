@@ -210,7 +210,7 @@ void Probe::find_outputs() {
     signature_.outputs.push_back(y.requires_grad() ? all : harness::LayerSignature::Output());
   }
   // Masked logits.
-  box_->is_finite = !any_value(trial->outputs, [](float x) { return std::isinf(x) && x < 0; });
+  box_->is_finite = !any_value(trial->outputs, [](float x) { return x < -harness::kWild; });
   // A reference that works in place leaves the layer no choice.
   for (size_t i = 0; box_->has_reference && i < examples.size(); ++i) {
     if (gap({examples[i]}, {trial->inputs[i]}) > 0) box_->traits.inplace = true;
@@ -236,9 +236,10 @@ void Probe::free_inputs() {
     }
     input.given = false;
     const std::optional<Tensors> outputs = outputs_on(values(box_->batch));
-    input.given = !outputs || any_value(*outputs, [&](float x) {
-      return box_->is_finite ? !std::isfinite(x) : std::isnan(x);
-    });
+    input.given =
+        !outputs || outputs->size() != box_->outputs.size() || any_value(*outputs, [&](float x) {
+          return box_->is_finite ? !std::isfinite(x) : std::isnan(x);
+        });
     if (input.given) {
       box_->caveats.push_back(
           c10::str("Input ", i, " keeps its example's values, as the layer fails on others."));
@@ -408,9 +409,9 @@ void Probe::run(const harness::Publish& publish) {
   find_members();
   find_inputs();
   publish(signature_);
-  for (const auto stage :
-       {&Probe::find_outputs, &Probe::free_inputs, &Probe::find_precision, &Probe::find_links,
-        &Probe::find_ties, &Probe::find_state, &Probe::find_randomness}) {
+  for (const auto stage : {&Probe::find_outputs, &Probe::refuse_outside_tensors,
+                           &Probe::free_inputs, &Probe::find_precision, &Probe::find_links,
+                           &Probe::find_ties, &Probe::find_state, &Probe::find_randomness}) {
     (this->*stage)();
     publish(signature_);
   }

@@ -44,6 +44,7 @@ class Probe {
 
   // In probe_graph.cpp.
   struct Influence;
+  void refuse_outside_tensors();
   void find_links();
   void link(const Trial& trial);
   Influence influence_of(size_t output);

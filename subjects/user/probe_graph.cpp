@@ -61,21 +61,45 @@ void Probe::link(const Trial& trial) {
   }
 }
 
+// Before any backward, which would add to such a tensor's gradient.
+void Probe::refuse_outside_tensors() {
+  const Tensors inputs = values(box_->batch);
+  for (const Side side : {Side::Subject, workshop_.oracle_side()}) {
+    const std::optional<Trial> trial = attempt(side, inputs);
+    if (!trial) refuse(side, "forward");
+    const auto strangers = [&](const Tensors& outputs) {
+      oracles::Reach found;
+      for (const at::Tensor& y : outputs) {
+        for (const at::Tensor& leaf : oracles::reach(y).leaves) {
+          if (!oracles::Reach{.leaves = trial->sources}.has(leaf)) found.leaves.push_back(leaf);
+        }
+      }
+      return found;
+    };
+    const oracles::Reach first = strangers(trial->outputs);
+    if (first.leaves.empty()) continue;
+    // One that a call makes for itself does no harm.
+    Tensors again;
+    try {
+      again = trial->instance->forward(values(box_->batch), 0);
+    } catch (const std::exception&) {
+      workshop_.current_refusal();
+    }
+    for (const at::Tensor& leaf : strangers(again).leaves) {
+      if (!first.has(leaf)) continue;
+      throw InputError(c10::str("the layer uses a trainable tensor ", leaf.sizes(),
+                                " from outside; make it an input, or a parameter of a module that "
+                                "the factory returns"));
+    }
+  }
+}
+
 void Probe::find_links() {
   const Side side = workshop_.oracle_side();
   const Tensors inputs = values(box_->batch);
   const std::optional<Trial> first = attempt(side, inputs);
   const std::optional<Trial> second = attempt(side, inputs);
   if (!first || !second) refuse(side, "forward");
-  for (size_t i = 0; i < first->outputs.size() && i < second->outputs.size(); ++i) {
-    const oracles::Reach other = oracles::reach(second->outputs[i]);
-    for (const at::Tensor& leaf : oracles::reach(first->outputs[i]).leaves) {
-      if (!other.has(leaf)) continue;
-      throw InputError(c10::str("the layer uses a trainable tensor ", leaf.sizes(),
-                                " from outside; make it an "
-                                "input, or a parameter of a module that the factory makes"));
-    }
-  }
   if (!gradients(*second)) refuse(side, "backward");
 
   std::ranges::fill(signature_.outputs, harness::LayerSignature::Output());
@@ -142,7 +166,7 @@ Probe::Influence Probe::influence_of(size_t output) {
 // Whether it does so in a way that nobody would call coarse.
 bool Probe::consumes(size_t output, size_t other) {
   const std::optional<Trial> trial = attempt(workshop_.oracle_side(), values(box_->batch));
-  if (!trial) return true;
+  if (!trial || trial->outputs.size() != box_->outputs.size()) return true;
   const oracles::Reach own = oracles::reach(trial->outputs[output], oracles::Fused::StopBefore);
   const oracles::Reach its = oracles::reach(trial->outputs[other], oracles::Fused::StopBefore);
   const auto is_shared = [&](const void* node) {
@@ -168,7 +192,7 @@ void Probe::find_ties() {
   const size_t count = box_->outputs.size();
   if (count == 1 || box_->traits.one_node) return;
   const std::optional<Trial> trial = attempt(workshop_.oracle_side(), values(box_->batch));
-  if (!trial) return;
+  if (!trial || trial->outputs.size() != count) return;
   std::vector<Influence> influences;
   for (size_t i = 0; i < count; ++i) influences.push_back(influence_of(i));
   const size_t sources = trial->sources.size();

@@ -132,7 +132,9 @@ TEST_F(Command, NothingToJudgeIsAnError) {
   EXPECT_EQ(err_, "empty: the folder has no .grad programs\n");
   std::ofstream("idle.grad") << "x = tensor([2])\n";
   EXPECT_EQ(run("replay idle.grad"), 2);
-  EXPECT_EQ(err_, "no program could be judged, which is not a pass\n");
+  EXPECT_EQ(
+      err_,
+      "no program could be judged, which is not a pass: the program computes nothing to compare\n");
 }
 
 TEST_F(Command, BadUsageExitsWithTwo) {

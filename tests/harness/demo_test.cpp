@@ -59,9 +59,9 @@ INSTANTIATE_TEST_SUITE_P(Demos, Planted, testing::Range<size_t>(0, subjects::dem
                            return name;
                          });
 
-// Crashes and hangs are planted in isolation_test.cpp.
+// Crashes and hangs are planted in isolation_test.cpp, and cycles in Python.
 TEST(Demos, EveryKindOfFindingHasOne) {
-  std::set<Kind> kinds{Kind::Crash, Kind::Hang};
+  std::set<Kind> kinds{Kind::Crash, Kind::Hang, Kind::MemoryCycle};
   for (const Demo& demo : subjects::demo::all()) kinds.insert(demo.kind);
   EXPECT_EQ(kinds.size(), static_cast<size_t>(Kind::Hang) + 1);
 }

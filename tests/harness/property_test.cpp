@@ -86,7 +86,7 @@ TEST(Generator, ReachesEveryStatementAndContractClass) {
   EXPECT_GE(tally.with_layer_gradient, kPrograms * 8 / 10);
   for (const int64_t count : tally.contracts) EXPECT_GT(count, 200);
   for (const OpInfo& op : all_ops()) {
-    if (op.op == Op::Subject) continue;
+    if (op.op == Op::Subject || op.op == Op::Example) continue;
     EXPECT_GT(tally.ops[static_cast<size_t>(op.op)], 50) << op.name;
   }
 }

@@ -95,3 +95,12 @@ def test_legal_difference(tmp_path, name, history, verdict):
     alone = gradsmith.assert_ok(**CORRECT[name], runs=5)
     both = gradsmith.assert_ok(**CORRECT[name], runs=5, corpus=tmp_path)
     assert both.verdicts[verdict] == alone.verdicts[verdict] + 1
+
+
+@pytest.mark.parametrize("fill", [-1e9, -torch.inf])
+def test_masked_outputs_are_still_compared(fill):
+    def masked(x):
+        return x.masked_fill(torch.arange(16) > 12, fill)
+
+    assert gradsmith.check(masked, [(4, 16)], masked, runs=100).ok
+    assert not gradsmith.check(lambda x: masked(x * 1.01), [(4, 16)], masked, runs=20).ok

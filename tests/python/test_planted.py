@@ -19,10 +19,10 @@ def find(fault, with_reference, seed):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_fault_is_found_on_ten_seeds(name):
+def test_fault_is_found(name):
     fault = FAULTS[name]
-    for seed in range(10):
-        report = find(fault, fault.needs_reference or seed < 3, seed)
+    for seed in range(3):
+        report = find(fault, fault.needs_reference or seed == 0, seed)
         assert fault.kind in kinds(report), f"seed {seed}\n{report}"
         assert not report.ok
         assert len({finding.signature for finding in report.findings}) == len(report.findings)

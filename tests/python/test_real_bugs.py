@@ -1,4 +1,4 @@
-"""Faults of PyTorch itself. docs/findings.md lists them; a failure here may mean that one is fixed."""
+"""Faults of PyTorch itself. docs/findings.md lists them; a failure may mean one is fixed."""
 
 import torch
 from torch import nn

@@ -21,9 +21,7 @@ class Scale(torch.autograd.Function):
     def backward(ctx, grad):
         return grad * ctx.factors.pop(), None
 
-class Layer(nn.LazyLinear):
-    cls_to_become = None
-
+class Layer(nn.Linear):
     def forward(self, x, mask, *, name):
         return {"y": Scale.apply(super().forward(x), FACTORS[name]) * mask}
 """
@@ -34,7 +32,7 @@ import gradsmith
 def main():
     width = 8
     report = gradsmith.check(
-        lambda: Layer(width), [(4, 16), torch.tensor([[True], [False], [True], [True]])],
+        lambda: Layer(16, width), [(4, 16), torch.tensor([[True], [False], [True], [True]])],
         kwargs={"name": "bad"}, context=lambda: torch.autocast("cpu", torch.bfloat16), runs=50,
     )
     open("repro.py", "w").write(report.findings[0].repro)

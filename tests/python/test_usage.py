@@ -42,6 +42,7 @@ class BrokenBackward(torch.autograd.Function):
         ({"make_layer": BrokenBackward}, "pass its `apply`"),
         ({"make_layer": BrokenBackward.apply}, "backward raised.*no kernel"),
         ({"make_layer": lambda x: x * OUTSIDE}, "trainable tensor .* from outside"),
+        ({"make_layer": lambda: linear().forward}, "trainable tensor .* from outside"),
         ({"make_layer": lambda x: x.detach()}, "nothing to differentiate"),
         ({"make_layer": lambda x: x.argmax()}, "nothing to differentiate"),
         ({"make_layer": lambda x: None}, "nothing to differentiate"),

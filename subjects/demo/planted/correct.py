@@ -295,7 +295,7 @@ class Fp8WithDelayedScale(Layer):
 
     def plain(self, x: Tensor, *_: Any) -> Any:
         y = rounded(x, self.next_scale(x)) @ rounded(self.weight).t()
-        return RoundsGradient.apply(y)  # type: ignore[no-untyped-call]
+        return RoundsGradient.apply(y)
 
     def next_scale(self, x: Tensor) -> Tensor:
         if len(x) % 8:

@@ -57,7 +57,7 @@ class OutputOnContext(Layer):
 
 @planted(FAMILY, "memory.cycle")
 class TiesAScratchRecord(Layer):
-    def fused(self, x: Tensor, *_: Any) -> Tensor:
+    def fused(self, x: Tensor, *_: Any) -> Any:
         record: dict[str, Any] = {"input": x * 1}
         record["parent"] = None if self.repaired else record
         return self.plain(record["input"])

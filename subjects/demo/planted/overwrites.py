@@ -45,7 +45,7 @@ class OverwritesIgnoredLabels(Layer):
     def plain(self, x: Tensor, *labels: Any) -> Tensor:
         return torch.nn.functional.cross_entropy(x @ self.weight.t(), labels[0], reduction="sum")
 
-    def fused(self, x: Tensor, *labels: Any) -> Tensor:
+    def fused(self, x: Tensor, *labels: Any) -> Any:
         kept = labels[0] >= 0
         safe = labels[0] * kept if self.repaired else labels[0].data.mul_(kept).clone()
         picked = (x @ self.weight.t()).log_softmax(1).gather(1, safe[:, None])

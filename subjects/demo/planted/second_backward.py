@@ -14,7 +14,7 @@ FAMILY = "second backward"
 class ClearsItsContext(Layer):
     class Fn(Layer.Fn):
         @staticmethod
-        def forward(ctx: Any, x: Tensor, weight: Tensor, layer: Layer) -> Tensor:
+        def forward(ctx: Any, x: Tensor, weight: Tensor, layer: Layer) -> Any:
             ctx.settings = [1.0]
             return Layer.Fn.forward(ctx, x, weight, layer)
 
@@ -28,7 +28,7 @@ class ClearsItsContext(Layer):
 class EmptiesSavedStorage(Layer):
     class Fn(Layer.Fn):
         @staticmethod
-        def forward(ctx: Any, x: Tensor, weight: Tensor, layer: Layer) -> Tensor:
+        def forward(ctx: Any, x: Tensor, weight: Tensor, layer: Layer) -> Any:
             return Layer.Fn.forward(ctx, x.clone(), weight, layer)
 
         @staticmethod

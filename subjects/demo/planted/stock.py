@@ -16,7 +16,7 @@ def _stock(module: Any, inputs: list[Any], *arguments: Any, **keywords: Any) -> 
     return {"make_layer": partial(module, *arguments, **keywords), "inputs": inputs}
 
 
-def _parametrised() -> nn.Module:
+def _parametrised() -> Any:
     return nn.utils.parametrizations.weight_norm(nn.Linear(16, 8))
 
 
