@@ -53,7 +53,7 @@ void flatten(const Value& value, Tensors& tensors) {
 
 // Calls the function with as many arguments as there are inputs.
 template <class Function, class... Taken>
-Tensors spread(Function& function, const Tensors& inputs, Taken... taken) {
+Tensors spread(Function& function, Tensors& inputs, Taken&... taken) {
   if constexpr (sizeof...(Taken) < kMostInputs) {
     if (inputs.size() > sizeof...(Taken))
       return spread(function, inputs, taken..., inputs[sizeof...(Taken)]);
@@ -71,7 +71,7 @@ Tensors spread(Function& function, const Tensors& inputs, Taken... taken) {
 }
 
 template <class Layer>
-Instance instance_of(Layer layer) {
+Instance instance_of(const Layer& layer) {
   if constexpr (requires { layer.ptr(); }) {
     return instance_of(layer.ptr());
   } else if constexpr (std::is_convertible_v<Layer, std::shared_ptr<torch::nn::Module>>) {
@@ -82,7 +82,10 @@ Instance instance_of(Layer layer) {
   } else {
     static_assert(!std::is_base_of_v<torch::nn::Module, Layer>,
                   "return a module in a holder or a shared_ptr");
-    return {nullptr, [layer](const Tensors& inputs) mutable { return spread(layer, inputs); }};
+    return {nullptr, [function = layer](const Tensors& inputs) mutable {
+              Tensors own = inputs;
+              return spread(function, own);
+            }};
   }
 }
 
