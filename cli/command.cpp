@@ -119,9 +119,8 @@ void list(std::span<const Subject> subjects, bool as_json) {
 Subject choose(std::span<const Subject> subjects, const Loader& loader,
                const Arguments& arguments) {
   const auto listed = std::ranges::find(subjects, arguments.subject, &Subject::name);
-  std::optional<Subject> named;
-  if (listed != subjects.end()) named = *listed;
-  if (!named && loader) named = loader(arguments.subject);
+  std::optional<Subject> named = loader ? loader(arguments.subject) : std::nullopt;
+  if (!named && listed != subjects.end()) named = *listed;
   if (!named) {
     throw InputError(fmt::format("there is no subject '{}'; `gradsmith subjects` lists them{}",
                                  arguments.subject,
@@ -231,7 +230,7 @@ Report examine(const std::string& command, const Arguments& arguments, const Sub
   // A few programs are no test of whether an issue is gone.
   report.warnings.clear();
   if (command == "repro" && !report.findings.empty() && report.findings[0].repro.empty()) {
-    throw InputError("the finding needs the built-in linear, which plain PyTorch lacks");
+    throw InputError("the finding needs a built-in layer, which plain PyTorch lacks");
   }
   return report;
 }
@@ -249,7 +248,8 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
     const Subject subject = choose(subjects, loader, arguments);
     report = examine(command, arguments, subject, issues);
     const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
-    if (subject.layer && !layer_ran && report.tally.count(harness::Verdict::Pass) > 0) {
+    if (subject.layer && !report.compiles && !layer_ran &&
+        report.tally.count(harness::Verdict::Pass) > 0) {
       fmt::print(stderr, "warning: no program declares subject(), so that layer was not tested\n");
     }
     if (report.errors.empty()) require_substance(report, command == "fuzz" && subject.black_box());

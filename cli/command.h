@@ -10,7 +10,7 @@
 
 namespace gradsmith::cli {
 
-// Finds a subject that is not in the list, such as FILE.py:NAME. Throws harness::InputError.
+// Finds a subject such as FILE.py:NAME, ahead of the list. Throws harness::InputError.
 using Loader = std::function<std::optional<harness::Subject>(const std::string& name)>;
 
 // Returns 0 if clean, 1 for findings, 2 for bad usage or input, 3 if the harness itself failed.

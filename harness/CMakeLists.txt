@@ -7,22 +7,28 @@ gradsmith_library(harness
   check/memory_check.cpp
   check/step_check.cpp
   check/values.cpp
+  generate/calls.cpp
   generate/generator.cpp
   generate/mutator.cpp
+  generate/regions.cpp
   generate/style.cpp
   model/black_box_rules.cpp
+  model/calls.cpp
   model/model.cpp
   model/passes.cpp
   program/black_box.cpp
   program/builder.cpp
   program/data.cpp
   program/fields.cpp
+  program/layers.cpp
   program/ops.cpp
   program/parse.cpp
   program/print.cpp
   program/program.cpp
+  program/regions.cpp
   program/syntax.cpp
   program/view.cpp
+  reduce/edits.cpp
   reduce/reducer.cpp
   report/files.cpp
   report/json_report.cpp
@@ -30,8 +36,10 @@ gradsmith_library(harness
   report/text_report.cpp
   repro/cpp_dialect.cpp
   repro/history.cpp
+  repro/ops.cpp
   repro/python_dialect.cpp
   repro/repro.cpp
+  repro/wording.cpp
   run/campaign.cpp
   run/child.cpp
   run/triage.cpp
@@ -44,6 +52,7 @@ gradsmith_use_headers(gradsmith_harness
 if(GRADSMITH_FUZZ)
   # For the parser's fuzz target.
   set_source_files_properties(
-    program/builder.cpp program/fields.cpp program/ops.cpp program/parse.cpp program/syntax.cpp
+    program/builder.cpp program/fields.cpp program/ops.cpp program/parse.cpp program/regions.cpp
+    program/syntax.cpp
     PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endif()

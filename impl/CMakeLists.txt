@@ -3,10 +3,17 @@ gradsmith_library(impl
   autograd/function.cpp
   autograd/node.cpp
   autograd/rebase.cpp
+  autograd/tape.cpp
+  checkpoint.cpp
   fp8/fp8_product.cpp
   fp8/fp8_tensor.cpp
   fp8/recipe.cpp
+  fuser/chain.cpp
+  fuser/outlet.cpp
+  fuser/pipeline.cpp
   linear.cpp
+  norm.cpp
+  norm_layers.cpp
   ops/activations.cpp
   ops/arithmetic.cpp
   ops/layout.cpp

@@ -5,28 +5,37 @@
 #include "gradsmith/impl/error.h"
 #include "gradsmith/impl/fp8/fp8_product.h"
 #include "gradsmith/impl/ops/ops.h"
+#include "gradsmith/impl/raw.h"
 
 namespace gradsmith::impl {
 
-Linear::Linear(Tensor weight, Tensor bias, Recipe recipe)
+Tensor detail::as_rows(const Tensor& x) {
+  const auto [rows, columns] = raw::rows_of(x);
+  Tensor wide = to(x, DType::F32);
+  if (x.rank() == 2) return wide;
+  return x.rank() == 1 ? expand(wide, {1, columns}) : reshape(wide, {rows, columns});
+}
+
+Tensor detail::like_input(const Tensor& product, const Tensor& x) {
+  Shape shape = x.shape();
+  shape.back() = product.shape().back();
+  return to(reshape_result(product, shape), x.dtype());
+}
+
+Linear::Linear(Tensor weight, Tensor bias, Recipe recipe, Fp8Options options)
     : weight_(std::move(weight)), bias_(std::move(bias)) {
   require(weight_.defined() && weight_.rank() == 2 && weight_.dtype() == DType::F32,
           ErrorCode::InvalidArgument, "the weight must be an f32 matrix");
   require(!bias_.defined() ||
               (bias_.shape() == Shape{weight_.shape()[0]} && bias_.dtype() == DType::F32),
           ErrorCode::InvalidArgument, "the bias must hold one f32 for each row of the weight");
-  state_ = std::make_shared<Fp8State>(recipe, weight_.device());
+  state_ = std::make_shared<Fp8State>(recipe, weight_.device(), options);
 }
 
 Tensor Linear::forward(const Tensor& x) {
   require(x.rank() >= 1 && x.shape().back() == weight_.shape()[1], ErrorCode::InvalidArgument,
           "the input's last size must be the layer's number of input features");
-  Shape shape(x.shape().begin(), x.shape().end() - 1);
-  Tensor rows = to(x, DType::F32);
-  if (x.rank() == 1) rows = expand(rows, {1, x.shape().back()});
-  if (x.rank() > 2) rows = reshape(rows, {element_count(shape), x.shape().back()});
-  shape.push_back(weight_.shape()[0]);
-  return to(reshape_result(project(rows, weight_, bias_), shape), x.dtype());
+  return detail::like_input(project(detail::as_rows(x), weight_, bias_), x);
 }
 
 bool Linear::uses_fp8() const { return state_->recipe() != Recipe::None && Fp8Scope::is_open(); }

@@ -11,7 +11,7 @@ namespace gradsmith::impl {
 class Linear {
  public:
   // `weight` is [out, in]; `bias` is [out] or undefined.
-  Linear(Tensor weight, Tensor bias, Recipe recipe);
+  Linear(Tensor weight, Tensor bias, Recipe recipe, Fp8Options options = {});
   virtual ~Linear() = default;
   Linear(const Linear&) = delete;
   Linear& operator=(const Linear&) = delete;
@@ -26,8 +26,9 @@ class Linear {
   bool training() const { return training_; }
   void set_training(bool training) { training_ = training; }
 
- protected:
   bool uses_fp8() const;
+
+ protected:
   // The product for an f32 matrix of rows, in whichever precision applies.
   virtual Tensor project(const Tensor& rows, const Tensor& weight, const Tensor& bias);
   virtual Tensor project_fp8(const Tensor& rows, const Tensor& weight, const Tensor& bias);
@@ -38,5 +39,13 @@ class Linear {
   std::shared_ptr<Fp8State> state_;
   bool training_ = true;
 };
+
+namespace detail {
+
+// The way from a layer's input to an f32 matrix, and from an f32 product back.
+Tensor as_rows(const Tensor& x);
+Tensor like_input(const Tensor& product, const Tensor& x);
+
+}  // namespace detail
 
 }  // namespace gradsmith::impl

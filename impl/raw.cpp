@@ -39,6 +39,15 @@ Tensor zeros(const Shape& shape, const Tensor& like) {
   return dense(Tensor::full(shape, 0, like.device()), like.dtype());
 }
 
+kernels::Extent rows_of(const Tensor& x) {
+  require(x.rank() >= 1, ErrorCode::InvalidArgument, "the tensor needs at least one dimension");
+  return {product(x.shape(), 0, x.shape().size() - 1), x.shape().back()};
+}
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  return x.alias(shape, dense_strides(shape), x.offset());
+}
+
 bool overlaps(const Tensor& x) {
   for (size_t d = 0; d < x.shape().size(); ++d) {
     if (x.shape()[d] > 1 && x.strides()[d] == 0) return x.numel() != 0;

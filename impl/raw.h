@@ -13,6 +13,16 @@ Tensor dense(const Tensor& x, DType dtype);
 inline Tensor dense_f32(const Tensor& x) { return dense(x, DType::F32); }
 Tensor zeros(const Shape& shape, const Tensor& like);
 
+template <class Element>
+Element* data_or_null(const Tensor& x) {
+  return x.defined() ? x.data<Element>() : nullptr;
+}
+
+// The tensor as a matrix whose columns are its last dimension.
+kernels::Extent rows_of(const Tensor& x);
+// An alias of a dense tensor.
+Tensor reshape(const Tensor& x, const Shape& shape);
+
 // Whether several elements share one address, as after `expand`.
 bool overlaps(const Tensor& x);
 

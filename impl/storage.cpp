@@ -1,5 +1,6 @@
 #include "gradsmith/impl/storage.h"
 
+#include <atomic>
 #include <utility>
 
 #include "gradsmith/impl/error.h"
@@ -9,6 +10,7 @@ namespace gradsmith::impl {
 namespace {
 
 thread_local std::shared_ptr<MemoryTracker> active_tracker;
+std::atomic<uint64_t> storages_made = 0;
 
 }  // namespace
 
@@ -21,6 +23,7 @@ Storage::Storage(kernels::Device& device, size_t bytes)
     : device_(device),
       bytes_(bytes),
       data_(device.allocate(bytes)),
+      serial_(storages_made++),
       inference_(inference_enabled()),
       tracker_(active_tracker) {
   if (!tracker_) return;
@@ -28,6 +31,8 @@ Storage::Storage(kernels::Device& device, size_t bytes)
   tracker_->blocks_.push_back({.bytes = bytes, .born = tracker_->clock_});
   tracker_->live_bytes_ += bytes;
 }
+
+uint64_t Storage::next_serial() { return storages_made; }
 
 Storage::~Storage() { free_block(); }
 

@@ -58,6 +58,9 @@ class Storage {
   uint64_t version() const { return version_; }
   void bump_version() { ++version_; }
   bool is_inference() const { return inference_; }
+  // Counts allocations: of two blocks the later has the larger number.
+  uint64_t serial() const { return serial_; }
+  static uint64_t next_serial();
   // The index in the tracker that was active at allocation.
   size_t block() const { return block_; }
 
@@ -71,6 +74,7 @@ class Storage {
   kernels::Device& device_;
   size_t bytes_;
   void* data_;
+  uint64_t serial_;
   uint64_t version_ = 0;
   bool inference_;
   std::shared_ptr<MemoryTracker> tracker_;

@@ -70,5 +70,6 @@ class Tensor {
 };
 
 using Tensors = std::vector<Tensor>;
+using Forward = std::function<Tensors(const Tensors&)>;
 
 }  // namespace gradsmith::impl

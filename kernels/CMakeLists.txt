@@ -1,9 +1,10 @@
-gradsmith_library(kernels cpu/plain_device.cpp cuda/plans.cpp)
+gradsmith_library(kernels cpu/gemm.cpp cpu/plain_device.cpp cpu/sink.cpp cuda/plans.cpp)
 gradsmith_fuzz_coverage(gradsmith_kernels)
 
 if(GRADSMITH_HAS_CUDA)
   target_sources(gradsmith_kernels PRIVATE
-    cuda/casts.cu cuda/cublas_gemm.cpp cuda/cuda_device.cpp cuda/maths.cu cuda/moves.cu)
+    cuda/casts.cu cuda/cublas_gemm.cpp cuda/cuda_device.cpp cuda/maths.cu cuda/moves.cu
+    cuda/rows.cu)
   target_compile_features(gradsmith_kernels PRIVATE cuda_std_20)
   target_compile_options(gradsmith_kernels PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--extended-lambda;--expt-relaxed-constexpr>")

@@ -1,12 +1,15 @@
 // The seam between the tensor library and whatever runs its arithmetic.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "gradsmith/kernels/elementwise.h"
 #include "gradsmith/kernels/formats.h"
+#include "gradsmith/kernels/rowwise.h"
+#include "gradsmith/kernels/tiles.h"
 
 namespace gradsmith::kernels {
 
@@ -16,11 +19,14 @@ struct Strided {
   std::span<const int64_t> strides;  // in elements
 };
 
-// Row-major codes that stand for `code / *scale`.
-struct Fp8Matrix {
-  const uint8_t* codes;
-  Fp8Format format;
-  const float* scale;
+// What a kernel does with the matrix that it computes, while that is still in cache. Each part is
+// optional, and gives the same bits as the kernel that does only that.
+struct Sink {
+  bool narrow = false;  // first rounds each value to bf16
+  float* values = nullptr;
+  float* amax = nullptr;  // is folded into
+  float* column_sums = nullptr;
+  std::array<CastTarget, 2> casts = {};
 };
 
 struct Transfer {
@@ -63,16 +69,36 @@ class Device {
   virtual void fold_amax(const float* x, int64_t count, float* amax) = 0;
   virtual void current_scale(const float* amax, Fp8Format format, float* scale) = 0;
   // See roll_amax_history.
-  virtual void roll_history(float* history, int64_t length, Fp8Format format, float* scale) = 0;
+  virtual void roll_history(float* history, int64_t length, Fp8Format format, float* scale,
+                            RollRule rule) = 0;
   // Also folds the unscaled amax into `amax`, unless that is null.
   virtual void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes,
                         int64_t count, float* amax) = 0;
   // [m, k] x [n, k]^T + bias[n] -> [m, n], summed in f32 or on tensor cores. The bias may be null.
+  // If one operand is tiled, both are, in tiles of one width.
   virtual void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
                         GemmSize size) = 0;
+
+  // The rest end in a sink. An extent is that of the input, or of the point.
+  virtual void pour(const float* x, Extent extent, const Sink& sink) = 0;
+  virtual void norm(const NormProblem& problem, const Sink& sink) = 0;
+  virtual void activate(Activation activation, const float* x, Extent extent, const Sink& sink) = 0;
+  virtual void activation_gradient(Activation activation, const float* grad, const float* point,
+                                   Extent extent, const Sink& sink) = 0;
+  // `product`, unless it is null, gets what the activation was given. `narrow` rounds that too.
+  virtual void fp8_gemm_activate(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias,
+                                 float* product, GemmSize size, Activation activation,
+                                 const Sink& sink) = 0;
+
+  // Either gradient may be null.
+  virtual void norm_gradient(const NormProblem& problem, const float* grad, float* x_grad,
+                             float* gamma_grad) = 0;
 };
 
 // Plain loops on the calling thread.
 Device& cpu();
+
+// Internal, for tests: how many kernels `cpu()` has run on this thread.
+int64_t cpu_launches();
 
 }  // namespace gradsmith::kernels

@@ -83,16 +83,24 @@ GRADSMITH_PORTABLE float decode_fp8(uint8_t code, Fp8Format format) {
   return (code & 0x80) != 0 ? -magnitude : magnitude;
 }
 
-// The factor that maps `amax` onto the format's largest value, or `fallback` if there is none.
-GRADSMITH_PORTABLE float scale_for_amax(float amax, Fp8Format format, float fallback) {
+// The factor that maps `amax` onto the format's largest value over 2^margin, or `fallback` if
+// there is none.
+GRADSMITH_PORTABLE float scale_for_amax(float amax, Fp8Format format, float fallback,
+                                        int margin = 0) {
   if (amax == 0 || !std::isfinite(amax)) return fallback;
-  return std::min(traits(format).largest / amax, std::numeric_limits<float>::max());
+  const float goal = traits(format).largest / static_cast<float>(int64_t{1} << margin);
+  return std::min(goal / amax, std::numeric_limits<float>::max());
 }
 
-// Takes the scale from the history's largest entry, then turns [now, a, b, c] into [0, b, c, now].
-// Does nothing while `now` is zero.
+struct RollRule {
+  int margin = 0;
+  bool most_recent = false;  // takes `now` in place of the largest entry
+};
+
+// Takes the scale from the history, then turns [now, a, b, c] into [0, b, c, now]. Does nothing
+// while `now` is zero.
 GRADSMITH_PORTABLE void roll_amax_history(float* history, int64_t length, Fp8Format format,
-                                          float* scale) {
+                                          float* scale, RollRule rule) {
   const float now = history[0];
   if (now == 0) return;
   float largest = now;
@@ -102,8 +110,10 @@ GRADSMITH_PORTABLE void roll_amax_history(float* history, int64_t length, Fp8For
   }
   history[length - 1] = now;
   history[0] = 0;
-  *scale = scale_for_amax(largest, format, *scale);
+  *scale = scale_for_amax(rule.most_recent ? now : largest, format, *scale, rule.margin);
 }
+
+GRADSMITH_PORTABLE float round_to_bf16(float value) { return decode_bf16(encode_bf16(value)); }
 
 // In double: the product of two f32 scales can leave f32's range while a GEMM's result does not.
 GRADSMITH_PORTABLE double dequantizing_factor(float a_scale, float b_scale) {

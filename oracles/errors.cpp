@@ -31,6 +31,8 @@ constexpr auto kPatterns = std::to_array<Pattern>({
     {"marked with @once_differentiable", ErrorClass::SecondDerivative},
     {"are out of bounds for storage of size 0", ErrorClass::Emptied},
     {"but its data is not allocated", ErrorClass::Emptied},
+    // LibTorch trips over a write to a node's later output that retains its gradient.
+    {"out != nullptr INTERNAL ASSERT FAILED", ErrorClass::Unsupported},
     {kSecondDerivativeMessage, ErrorClass::SecondDerivative},
 });
 

@@ -7,7 +7,8 @@
 
 namespace gradsmith::oracles {
 
-inline constexpr const char* kSecondDerivativeMessage = "FP8 has no second derivative";
+inline constexpr const char* kSecondDerivativeMessage =
+    "FP8, norms and SwiGLU have no second derivative";
 
 harness::Raised classify(const std::string& message);
 

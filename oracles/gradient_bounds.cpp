@@ -59,6 +59,7 @@ std::optional<Rounding> inner_rounding(Node& node, size_t output, const at::Tens
     return Rounding{grad * magnitude_of(gelu->grad_output_.unpack()) + overflow,
                     4 * gelu_error(dtype)};
   }
+  if (auto* bounded = dynamic_cast<BoundedNode*>(&node)) return bounded->rounding(output);
   if (auto* fp8 = dynamic_cast<ProductNode*>(&node); fp8 && output < fp8->latest.size()) {
     const auto& [left, right, on_tensor_cores] = fp8->latest[output];
     Rounding rounding = product_rounding(left, right, dtype, result);

@@ -5,7 +5,10 @@
 
 #include <array>
 #include <memory>
+#include <span>
 #include <type_traits>
+
+#include "gradsmith/oracles/rounding.h"
 
 namespace gradsmith::oracles {
 
@@ -33,5 +36,15 @@ struct ProductNode : Node {
   };
   std::array<Factors, 2> latest;
 };
+
+// A node that knows the bounds of the gradients that it last computed.
+struct BoundedNode : Node {
+  using Node::Node;
+  virtual Rounding rounding(size_t output) const = 0;
+};
+
+// Under create_graph, gives `results` a history that raises.
+void refuse_second_derivative(Node& node, const at::Tensor& grad,
+                              std::span<const at::Tensor> results);
 
 }  // namespace gradsmith::oracles

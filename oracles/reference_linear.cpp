@@ -3,14 +3,10 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <limits>
+#include <utility>
 
-#include "gradsmith/oracles/errors.h"
-#include "gradsmith/oracles/layer.h"
 #include "gradsmith/oracles/nodes.h"
+#include "gradsmith/oracles/scaling.h"
 
 namespace gradsmith::oracles {
 namespace {
@@ -18,90 +14,6 @@ namespace {
 namespace autograd = torch::autograd;
 using harness::CastRole;
 using harness::Recipe;
-
-constexpr std::array kRoles{CastRole::Input, CastRole::Weight, CastRole::Gradient};
-constexpr std::array<int64_t, 1> kHistoryShape{16};
-constexpr std::array<int64_t, 1> kUnitStride{1};
-
-float largest(CastRole role) { return role == CastRole::Gradient ? 57344 : 448; }
-
-float amax(const at::Tensor& x) {
-  if (x.numel() == 0) return 0;
-  return x.abs().nan_to_num_(0, std::numeric_limits<double>::infinity()).max().item<float>();
-}
-
-std::optional<float> scale_from(float amax, CastRole role) {
-  if (amax == 0 || std::isinf(amax)) return std::nullopt;
-  const float scale = largest(role) / amax;
-  return std::isinf(scale) ? std::numeric_limits<float>::max() : scale;
-}
-
-// A layer's scaling state, which its graphs share.
-class Scaling {
- public:
-  explicit Scaling(Recipe recipe) : delayed_(recipe == Recipe::Delayed) {}
-
-  float delayed_scale(CastRole role) { return meter(role).scale; }
-
-  // Returns what the codes stand for, which double holds exactly.
-  at::Tensor cast(const at::Tensor& x, CastRole role, float delayed_scale, const Call& call) {
-    float scale = delayed_scale;
-    if (delayed_) {
-      meter(role).history[0] = std::max(meter(role).history[0], amax(x));
-    } else {
-      scale = scale_from(amax(x), role).value_or(1);
-    }
-    const at::Tensor codes =
-        x.mul(scale)
-            .clamp_(-largest(role), largest(role))
-            .to(role == CastRole::Gradient ? at::kFloat8_e5m2 : at::kFloat8_e4m3fn)
-            .contiguous();
-    if (call.witness != nullptr) {
-      const auto* bytes = static_cast<const uint8_t*>(codes.const_data_ptr());
-      call.witness->observe_cast(call.statement, role, scale, {bytes, bytes + codes.numel()});
-    }
-    return codes.to(at::kDouble).mul_(1 / scale);
-  }
-
-  void roll() {
-    for (const CastRole role : kRoles) {
-      auto& [scale, history] = meter(role);
-      const float now = history[0];
-      if (now == 0) continue;
-      scale = scale_from(std::ranges::max(history), role).value_or(scale);
-      std::shift_left(history.begin() + 1, history.end(), 1);
-      history.front() = 0;
-      history.back() = now;
-    }
-  }
-
-  std::vector<harness::View> views() {
-    std::vector<harness::View> views;
-    if (!delayed_) return views;
-    for (Meter& each : meters_) {
-      views.push_back({&each.scale});
-      views.push_back({each.history.data(), harness::DType::F32, kHistoryShape, kUnitStride});
-    }
-    return views;
-  }
-
- private:
-  struct Meter {
-    float scale = 1;
-    std::array<float, kHistoryShape[0]> history{};
-  };
-  Meter& meter(CastRole role) { return meters_[static_cast<size_t>(role)]; }
-
-  bool delayed_;
-  std::array<Meter, kRoles.size()> meters_;
-};
-
-// Runs before any other node, so that the refusal does not depend on what else would raise.
-struct SecondDerivative final : Node {
-  explicit SecondDerivative(autograd::edge_list edges)
-      : Node(std::numeric_limits<uint64_t>::max(), std::move(edges)) {}
-  Tensors apply(Tensors&& /*grads*/) override { TORCH_CHECK(false, kSecondDerivativeMessage); }
-};
 
 // Gradients for rows, weight and bias.
 struct Fp8Backward final : ProductNode {
@@ -117,20 +29,18 @@ struct Fp8Backward final : ProductNode {
     if (!task_should_compute_output(0) && !task_should_compute_output(1)) return result;
     {
       const at::NoGradGuard no_grad;
-      const at::Tensor dy = scaling->cast(grad, CastRole::Gradient, gradient_scale, call);
+      const Scaling::Copies dy =
+          scaling->cast(grad, CastRole::Gradient, gradient_scale, task_should_compute_output(0),
+                        task_should_compute_output(1), call);
       const bool on_tensor_cores = call.accumulation == Accumulation::TensorCores;
-      latest = {{{dy, w, on_tensor_cores}, {dy.t(), x, on_tensor_cores}}};
+      latest = {{{dy.rows, w, on_tensor_cores},
+                 {dy.columns.defined() ? dy.columns.t() : at::Tensor(), x, on_tensor_cores}}};
       for (size_t i = 0; i < latest.size(); ++i) {
         if (!task_should_compute_output(i)) continue;
         result[i] = latest[i].left.mm(latest[i].right).to(at::kFloat);
       }
     }
-    if (at::GradMode::is_enabled()) {
-      autograd::edge_list edges = next_edges();
-      edges.push_back(autograd::impl::gradient_edge(grad));
-      const NodePtr refusal = new_node<SecondDerivative>(std::move(edges));
-      for (size_t i = 0; i < latest.size(); ++i) autograd::set_history(result[i], refusal);
-    }
+    refuse_second_derivative(*this, grad, std::span(result).first(latest.size()));
     return result;
   }
 
@@ -149,11 +59,11 @@ struct Fp8Backward final : ProductNode {
 
 class ReferenceLinear final : public Layer {
  public:
-  ReferenceLinear(at::Tensor weight, at::Tensor bias, Recipe recipe)
+  ReferenceLinear(at::Tensor weight, at::Tensor bias, const harness::Options& options)
       : weight_(std::move(weight)),
         bias_(std::move(bias)),
-        recipe_(recipe),
-        scaling_(std::make_shared<Scaling>(recipe)) {}
+        recipe_(options.recipe),
+        scaling_(std::make_shared<Scaling>(options)) {}
 
   Tensors forward(const Tensors& inputs, const Call& call) override {
     const at::Tensor& x = inputs[0];
@@ -180,6 +90,10 @@ class ReferenceLinear final : public Layer {
 
   std::vector<harness::View> buffers() override { return scaling_->views(); }
 
+  void close_scope(bool in_grad_mode) override {
+    if (std::exchange(is_in_scope_, false) && in_grad_mode) scaling_->roll();
+  }
+
  private:
   at::Tensor product(const at::Tensor& rows) {
     latest_ = {rows, weight_.t()};
@@ -189,15 +103,19 @@ class ReferenceLinear final : public Layer {
 
   at::Tensor fp8_product(const at::Tensor& rows, const Call& call) {
     Scaling& scaling = *scaling_;
-    at::Tensor x;
-    at::Tensor w;
+    is_in_scope_ = true;
+    const bool records = at::GradMode::is_enabled();
+    Scaling::Copies x;
+    Scaling::Copies w;
     at::Tensor y;
     {
       const at::NoGradGuard no_grad;
-      x = scaling.cast(rows, CastRole::Input, scaling.delayed_scale(CastRole::Input), call);
-      w = scaling.cast(weight_, CastRole::Weight, scaling.delayed_scale(CastRole::Weight), call);
-      latest_ = {x, w.t(), call.accumulation == Accumulation::TensorCores};
-      y = x.mm(latest_.right);
+      x = scaling.cast(rows, CastRole::Input, scaling.delayed_scale(CastRole::Input), true,
+                       records && weight_.requires_grad(), call);
+      w = scaling.cast(weight_, CastRole::Weight, scaling.delayed_scale(CastRole::Weight), true,
+                       records && rows.requires_grad(), call);
+      latest_ = {x.rows, w.rows.t(), call.accumulation == Accumulation::TensorCores};
+      y = x.rows.mm(latest_.right);
       if (bias_.defined()) {
         added_bias_ = bias_.to(at::kBFloat16);
         y.add_(added_bias_);
@@ -206,14 +124,14 @@ class ReferenceLinear final : public Layer {
     }
     if (autograd::compute_requires_grad(rows, weight_, bias_)) {
       const auto node = new_node<Fp8Backward>(autograd::collect_next_edges(rows, weight_, bias_));
-      if (node->should_compute_output(1)) node->rows = autograd::SavedVariable(x, false);
-      if (node->should_compute_output(0)) node->weight = autograd::SavedVariable(w, false);
+      if (node->should_compute_output(1)) node->rows = autograd::SavedVariable(x.columns, false);
+      if (node->should_compute_output(0)) node->weight = autograd::SavedVariable(w.columns, false);
       node->scaling = scaling_;
       node->gradient_scale = scaling.delayed_scale(CastRole::Gradient);
       node->call = call;
       autograd::set_history(y, NodePtr(node));
     }
-    if (at::GradMode::is_enabled()) scaling.roll();
+
     return y;
   }
 
@@ -221,6 +139,7 @@ class ReferenceLinear final : public Layer {
   at::Tensor bias_;
   Recipe recipe_;
   std::shared_ptr<Scaling> scaling_;
+  bool is_in_scope_ = false;
   // The latest call.
   ProductNode::Factors latest_;
   at::Tensor added_bias_;
@@ -231,8 +150,9 @@ class ReferenceLinear final : public Layer {
 
 }  // namespace
 
-std::unique_ptr<Layer> reference_linear(at::Tensor weight, at::Tensor bias, Recipe recipe) {
-  return std::make_unique<ReferenceLinear>(std::move(weight), std::move(bias), recipe);
+std::unique_ptr<Layer> reference_linear(at::Tensor weight, at::Tensor bias,
+                                        const harness::Options& options) {
+  return std::make_unique<ReferenceLinear>(std::move(weight), std::move(bias), options);
 }
 
 }  // namespace gradsmith::oracles

@@ -40,9 +40,25 @@ class ReferenceSession final : public TorchSession {
     (void)configured;
   }
 
-  void watch(int tensor, harness::Key key) override {
-    const bool leaf = is_leaf(tensor);
-    attach_hook(tensors_[tensor], [this, key, leaf](const at::Tensor& arrived, size_t slot) {
+  void watch(int tensor, harness::Key key) override { watch_gradient(tensors_[tensor], key); }
+
+  std::vector<float> bound(int index, size_t result) override {
+    const Statement& s = program_.statements[index];
+    if (s.op == Op::Grad) return arrival_bounds_[s.inputs[result].id];
+    const at::NoGradGuard no_grad;
+    return rounding_of(s, result).bound();
+  }
+
+ private:
+  // What a region returns is already settled.
+  Rounding rounding_of(const Statement& s, size_t result) const {
+    if (s.op == Op::Call)
+      return layers_[s.layer.id] ? layers_[s.layer.id]->rounding(result) : Rounding();
+    return forward_rounding(s.op, gather(s.operands), tensors_[s.results[result].id]);
+  }
+
+  void watch_gradient(const at::Tensor& x, harness::Key key) {
+    attach_hook(x, [this, key, leaf = x.is_leaf()](const at::Tensor& arrived, size_t slot) {
       const GradientBounds::Terms terms = bounds_.settle(slot);
       // Left alone, two leaves can adopt one buffer as their `.grad` and then add to it twice.
       const bool copied = leaf || arrived._is_zerotensor();
@@ -56,15 +72,23 @@ class ReferenceSession final : public TorchSession {
     });
   }
 
-  std::vector<float> bound(int index, size_t result) override {
-    const Statement& s = program_.statements[index];
-    const at::NoGradGuard no_grad;
-    if (s.op == Op::Grad) return arrival_bounds_[s.inputs[result].id];
-    if (s.op == Op::Call) return layers_[s.layer.id]->rounding(result).bound();
-    return forward_rounding(s.op, gather(s.operands), tensors_[s.results[result].id]).bound();
+  void settle(int tensor, const at::Tensor& value, const RoundingFn& rounding) {
+    if (witness_ == nullptr) return;
+    const auto* guided = witness_->observe({harness::Aspect::Inner, tensor}, view_of(value), [&] {
+      const at::NoGradGuard no_grad;
+      return rounding().bound();
+    });
+    if (guided != nullptr) view_of(value).write(*guided);
+    if (value.grad_fn()) watch_gradient(value, {harness::Aspect::InnerArrival, tensor});
   }
 
- private:
+  void after_inlined(const Statement& s) override {
+    if (s.op == Op::Call && (!layers_[s.layer.id] || !s.stages.empty())) return;
+    for (size_t i = 0; i < s.results.size(); ++i) {
+      settle(s.results[i].id, tensors_[s.results[i].id], [&] { return rounding_of(s, i); });
+    }
+  }
+
   void translate_exception() override {
     bounds_.end_pass();
     TorchSession::translate_exception();
@@ -75,8 +99,10 @@ class ReferenceSession final : public TorchSession {
     layers_[s.layer.id] = factory_(declare_parameters(s, data));
   }
 
-  Tensors forward(const Statement& s, int index, const Tensors& inputs) override {
-    return layers_[s.layer.id]->forward(inputs, {index, s.options.fp8, accumulation_, witness_});
+  Tensors forward(const Statement& s, int /*index*/, const Tensors& inputs) override {
+    return layers_[s.layer.id]->forward(
+        inputs, {s.results[0].id, s.options.fp8, accumulation_, witness_, s.stages,
+                 std::bind_front(&ReferenceSession::settle, this)});
   }
 
   Tensors pass(const Statement& s, const Tensors& cotangents) override {

@@ -84,6 +84,10 @@ std::optional<View> TorchSession::grad(int tensor) const {
   return grad_of(tensor).defined() ? std::optional(view_of(grad_of(tensor))) : std::nullopt;
 }
 
+std::vector<View> TorchSession::buffers(int layer) const {
+  return layers_[layer] ? layers_[layer]->buffers() : std::vector<View>();
+}
+
 void TorchSession::clear_grad(int tensor) {
   if (grad_of(tensor).defined()) tensors_[tensor].mutable_grad().reset();
 }
@@ -122,20 +126,41 @@ Tensors TorchSession::declare_parameters(const Statement& s, const std::vector<D
 }
 
 void TorchSession::declare(const Statement& s, const std::vector<Data>& data) {
-  const Tensors parameters = declare_parameters(s, data);
-  layers_[s.layer.id] = reference_linear(
-      parameters[0], s.options.bias ? parameters[1] : at::Tensor(), s.options.recipe);
+  if (s.op != Op::Region) layers_[s.layer.id] = reference_layer(s, declare_parameters(s, data));
 }
 
-Tensors TorchSession::forward(const Statement& s, int index, const Tensors& inputs) {
-  return layers_[s.layer.id]->forward(inputs, {index, s.options.fp8});
+Tensors TorchSession::forward(const Statement& s, int /*index*/, const Tensors& inputs) {
+  return layers_[s.layer.id]->forward(
+      inputs, {.result = s.results[0].id, .fp8 = s.options.fp8, .stages = s.stages});
+}
+
+Tensors TorchSession::run_region(const Statement& s, int index) {
+  std::vector<int> made;
+  for (const Statement& inner : s.inlined) {
+    const Tensors results =
+        inner.op == Op::Call ? call(inner, index) : compute(inner, operands(inner));
+    for (size_t i = 0; i < results.size(); ++i) {
+      const int id = inner.results[i].id;
+      if (!has(id)) made.push_back(id);
+      tensors_[id] = results[i];
+    }
+    after_inlined(inner);
+  }
+  Tensors results = gather(s.results);
+  for (const int id : made) drop(id);
+  return results;
 }
 
 Tensors TorchSession::call(const Statement& s, int index) {
   std::optional<c10::InferenceMode> inference;
   if (s.options.mode == harness::Mode::Inference) inference.emplace();
   const at::AutoGradMode mode(s.options.mode == harness::Mode::Grad);
-  return forward(s, index, operands(s));
+  return program_.layers[s.layer.id].region ? run_region(s, index) : forward(s, index, operands(s));
+}
+
+void TorchSession::close_scope(const Statement& s, bool in_grad_mode) {
+  if (s.op == Op::Call && layers_[s.layer.id]) layers_[s.layer.id]->close_scope(in_grad_mode);
+  for (const Statement& inner : s.inlined) close_scope(inner, in_grad_mode);
 }
 
 Tensors TorchSession::differentiate(const Statement& s, const Tensors& cotangents, bool retain) {
@@ -227,7 +252,11 @@ Tensors TorchSession::compute(const Statement& s, const Tensors& in) const {
 
 Tensors TorchSession::run(const Statement& s, int index, const std::vector<Data>& data) {
   if (s.op == Op::Tensor) return {create(data[0], device_).requires_grad_(s.options.requires_grad)};
-  if (s.op == Op::Call) return call(s, index);
+  if (s.op == Op::Call) {
+    Tensors results = call(s, index);
+    close_scope(s, s.options.mode == harness::Mode::Grad);
+    return results;
+  }
   if (s.is_pass()) {
     Tensors cotangents;
     for (const Data& each : data) cotangents.push_back(create(each, device_));

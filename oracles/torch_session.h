@@ -35,7 +35,7 @@ class TorchSession : public harness::Session {
   harness::View value(int tensor) const override;
   std::optional<harness::View> grad(int tensor) const override;
   void clear_grad(int tensor) override;
-  std::vector<harness::View> buffers(int layer) const override { return layers_[layer]->buffers(); }
+  std::vector<harness::View> buffers(int layer) const override;
   std::optional<uint64_t> history(int tensor) override;
 
  protected:
@@ -45,9 +45,13 @@ class TorchSession : public harness::Session {
                       const std::vector<harness::Data>& data);
   // Called in a catch block. Throws Raised, unless the exception is no refusal.
   virtual void translate_exception();
-  // These two are for `linear`.
+  // These two are for the built-in layers.
   virtual void declare(const harness::Statement& s, const std::vector<harness::Data>& data);
   virtual Tensors forward(const harness::Statement& s, int index, const Tensors& inputs);
+  // Runs the body inline.
+  virtual Tensors run_region(const harness::Statement& s, int index);
+  // Sees each result of a statement in a region.
+  virtual void after_inlined(const harness::Statement& /*s*/) {}
   virtual Tensors pass(const harness::Statement& s, const Tensors& cotangents);
 
   Tensors gather(const std::vector<harness::Name>& names) const;
@@ -61,11 +65,12 @@ class TorchSession : public harness::Session {
   harness::Witness* witness_;
   at::Device device_;
   Tensors tensors_;
-  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<std::unique_ptr<Layer>> layers_;  // null for a region or a user's layer
 
  private:
   Tensors operands(const harness::Statement& s) const;
   Tensors call(const harness::Statement& s, int index);
+  void close_scope(const harness::Statement& s, bool in_grad_mode);
   void act(const harness::Statement& s, const at::Tensor& x);
   void act_on_layer(const harness::Statement& s);
   Tensors compute(const harness::Statement& s, const Tensors& in) const;

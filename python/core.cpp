@@ -54,6 +54,12 @@ py::list wrap(const Tensors& tensors) {
   return list;
 }
 
+Tensors unwrap(const py::object& list) {
+  Tensors tensors;
+  for (const py::handle x : list) tensors.push_back(THPVariable_Unpack(x.ptr()));
+  return tensors;
+}
+
 std::vector<Named> unwrap_named(const py::object& pairs) {
   std::vector<Named> named;
   for (const py::handle pair : pairs) {
@@ -70,12 +76,7 @@ class PythonModule final : public oracles::Module {
   const py::object& instance() const { return *instance_; }
 
   Tensors forward(const Tensors& inputs) override {
-    return in_python([&] {
-      const py::object results = instance_->attr("forward")(wrap(inputs));
-      Tensors outputs;
-      for (const py::handle y : results) outputs.push_back(THPVariable_Unpack(y.ptr()));
-      return outputs;
-    });
+    return in_python([&] { return unwrap(instance_->attr("forward")(wrap(inputs))); });
   }
   std::vector<Named> parameters() const override {
     return in_python([&] { return unwrap_named(instance_->attr("parameters")()); });
@@ -92,6 +93,22 @@ class PythonModule final : public oracles::Module {
 
  private:
   Shared instance_;
+};
+
+// Over a gradsmith._compiler.Regions.
+class PythonCompiler final : public oracles::Compiler {
+ public:
+  explicit PythonCompiler(py::object regions) : regions_(share(std::move(regions))) {}
+
+  Tensors call(const std::string& source, const Tensors& inputs) override {
+    return in_python([&] { return unwrap(regions_->attr("call")(source, wrap(inputs))); });
+  }
+  int64_t graphs_compiled() const override {
+    return in_python([&] { return regions_->attr("graphs_compiled")().cast<int64_t>(); });
+  }
+
+ private:
+  Shared regions_;
 };
 
 class PythonHost final : public oracles::Host {
@@ -150,6 +167,17 @@ oracles::UserLayer user_layer(const py::object& layer) {
   return user;
 }
 
+// From a gradsmith._compiler.Compiler.
+oracles::UserLayer compiling_layer(const py::object& compiler) {
+  return {.make_compiler =
+              [compiler = share(compiler)] {
+                return in_python([&] {
+                  return std::make_unique<PythonCompiler>(compiler->attr("new_regions")());
+                });
+              },
+          .host = std::make_shared<PythonHost>()};
+}
+
 harness::ReproSource source_of(const py::object& layer) {
   return {harness::Language::Python, [layer = share(layer)](const std::vector<size_t>& examples) {
             // An interrupt here must not cost the finding.
@@ -186,9 +214,10 @@ int run_command(const std::vector<std::string>& arguments, const py::function& l
     const py::object layer = load(py::bytes(name));
     if (py::isinstance<py::str>(layer)) throw harness::InputError(layer.cast<std::string>());
     if (layer.is_none()) return std::nullopt;
-    return user::to_open_apart(name, user_layer(layer), source_of(layer), [] {
-      return in_python([] { return host_function("fork")().cast<int>(); });
-    });
+    const auto fork = [] { return in_python([] { return host_function("fork")().cast<int>(); }); };
+    if (!py::hasattr(layer, "new_regions"))
+      return user::to_open_apart(name, user_layer(layer), source_of(layer), fork);
+    return user::compiler_subject(name, compiling_layer(layer), source_of(layer), fork);
   };
   std::vector<const char*> argv{"gradsmith"};
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());

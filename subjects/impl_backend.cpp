@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/program/text.h"
@@ -12,6 +13,7 @@
 #include "gradsmith/impl/ops/ops.h"
 #include "gradsmith/kernels/cuda.h"
 #include "gradsmith/subjects/host_mirror.h"
+#include "gradsmith/subjects/impl_calls.h"
 
 namespace gradsmith::subjects {
 namespace {
@@ -45,16 +47,6 @@ ErrorClass error_class(impl::ErrorCode code) {
   return ErrorClass::Other;
 }
 
-// Each pair of enums lists the same cases in the same order.
-template <class To, class From>
-To same_case(From value) {
-  return static_cast<To>(value);
-}
-static_assert(int(impl::Recipe::Delayed) == int(harness::Recipe::Delayed) &&
-              int(impl::Mode::Inference) == int(harness::Mode::Inference) &&
-              int(impl::Role::Gradient) == int(harness::CastRole::Gradient) &&
-              int(impl::DType::BF16) == int(harness::DType::BF16));
-
 kernels::Device& device_at(Place place) {
   try {
     return place == Place::Cuda ? kernels::cuda() : kernels::cpu();
@@ -63,32 +55,31 @@ kernels::Device& device_at(Place place) {
   }
 }
 
-void show(harness::Witness& witness, int call, impl::Role role, const impl::Fp8Tensor& x) {
-  HostMirror mirror;
-  mirror.fetch({x.codes, x.scale});
-  const auto* codes = static_cast<const uint8_t*>(mirror.view(x.codes).data);
-  witness.observe_cast(call, same_case<harness::CastRole>(role), mirror.view(x.scale).read()[0],
-                       {codes, codes + x.codes.numel()});
-}
-
 class ImplSession final : public harness::Session {
  public:
   ImplSession(const harness::Program& program, harness::Witness* witness, ImplLayers factories,
               kernels::Device& device)
       : program_(program),
         witness_(witness),
-        factories_(factories),
+
         device_(device),
         tensors_(program.tensors.size()),
-        layers_(program.layers.size()) {}
+        calls_(program, witness, factories),
+        cached_now_(program.layers.size()) {}
 
   void execute(int index, const std::vector<Data>& data) override {
     const Statement& s = program_.statements[index];
     mirror_.forget();
     try {
-      const Tensors results = run(s, index, data);
+      const Tensors results = run(s, data);
       if (results.size() != s.results.size()) throw std::length_error("wrong number of outputs");
-      for (size_t i = 0; i < results.size(); ++i) tensors_[s.results[i].id] = results[i];
+      for (size_t i = 0; i < results.size(); ++i) {
+        Tensor& slot = tensors_[s.results[i].id];
+        if (slot.defined() && !slot.is_same(results[i])) {
+          throw std::logic_error("a tensor that is passed through came back as another");
+        }
+        slot = results[i];
+      }
       if (&device_ != &kernels::cpu() && witness_ != nullptr) prefetch(s);
     } catch (const impl::Error& error) {
       throw harness::Raised(error_class(error.code()), error.what());
@@ -98,7 +89,7 @@ class ImplSession final : public harness::Session {
   }
 
   void drop(int tensor) override { tensors_[tensor] = {}; }
-  void drop_layers() override { layers_.clear(); }
+  void drop_layers() override { calls_.drop_layers(); }
   bool has(int tensor) const override { return tensors_[tensor].defined(); }
   bool requires_grad(int tensor) const override { return tensors_[tensor].requires_grad(); }
   bool is_leaf(int tensor) const override { return tensors_[tensor].is_leaf(); }
@@ -141,6 +132,10 @@ class ImplSession final : public harness::Session {
       blocks.push_back({static_cast<int64_t>(block.bytes), block.born,
                         block.died.value_or(harness::Block::kNever), block.emptied});
     }
+    for (const size_t block : ever_cached_) blocks[block].is_result = true;
+    for (const auto& present : cached_now_) {
+      for (const size_t block : present) blocks[block].is_owned = true;
+    }
     return blocks;
   }
 
@@ -149,11 +144,6 @@ class ImplSession final : public harness::Session {
   }
 
  private:
-  struct Layer {
-    std::unique_ptr<impl::Linear> linear;
-    Forward subject;
-  };
-
   Tensor create(const Data& data) const {
     const auto dtype = same_case<impl::DType>(data.dtype);
     const Tensor flat = Tensor::empty({std::ssize(data.storage)}, dtype, device_);
@@ -166,10 +156,13 @@ class ImplSession final : public harness::Session {
   // After these statements the recorder looks at the newest tensors and layers. One wait for all
   // of them is far cheaper than one each.
   void prefetch(const Statement& s) {
-    if (!s.results.empty()) newest_tensor_ = s.results.back().id;
-    if (s.is_declaration()) newest_layer_ = s.layer.id;
-    if (s.is_declaration())
-      newest_tensor_ += static_cast<int>(program_.layers[s.layer.id].parameters.size());
+    for (const harness::Name& result : s.results)
+      newest_tensor_ = std::max(newest_tensor_, result.id);
+    if (s.is_declaration()) {
+      newest_layer_ = s.layer.id;
+      for (const int id : program_.layers[s.layer.id].parameters)
+        newest_tensor_ = std::max(newest_tensor_, id);
+    }
     if (!s.may_write() && !s.is_declaration()) return;
     Tensors wanted;
     for (int id = newest_tensor_; id >= 0 && id > newest_tensor_ - harness::kRecentTensors; --id) {
@@ -183,11 +176,12 @@ class ImplSession final : public harness::Session {
 
   Tensors buffers_of(int layer) const {
     Tensors buffers;
-    const auto& linear = layers_[layer].linear;
-    if (!linear || linear->fp8_state()->recipe() != impl::Recipe::Delayed) return buffers;
-    for (const impl::Role role : impl::kRoles) {
-      buffers.push_back(linear->fp8_state()->scale(role));
-      buffers.push_back(linear->fp8_state()->amax_history(role));
+    for (const auto& linear : calls_.linears(layer)) {
+      const impl::Fp8State& state = *linear->fp8_state();
+      if (state.recipe() != impl::Recipe::Delayed) continue;
+      for (const impl::Role role : impl::kRoles) {
+        buffers.insert(buffers.end(), {state.scale(role), state.amax_history(role)});
+      }
     }
     return buffers;
   }
@@ -199,43 +193,36 @@ class ImplSession final : public harness::Session {
     return tensors;
   }
 
-  Tensors operands(const Statement& s) const {
-    Tensors tensors = gather(s.operands);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      if (copies_operand(program_, s, i)) tensors[i] = clone(tensors[i]);
-    }
-    return tensors;
-  }
-
   void declare(const Statement& s, const std::vector<Data>& data) {
+    if (s.op == Op::Region) return;
     Tensors parameters;
     for (const int id : program_.layers[s.layer.id].parameters) {
       tensors_[id] = create(data[parameters.size()]);
       tensors_[id].set_requires_grad(true);
       parameters.push_back(tensors_[id]);
     }
-    Layer& layer = layers_[s.layer.id];
-    if (s.op == Op::Subject) {
-      layer.subject = factories_.subject(parameters);
-    } else {
-      layer.linear = factories_.linear(parameters[0], s.options.bias ? parameters[1] : Tensor(),
-                                       same_case<impl::Recipe>(s.options.recipe));
-    }
+    calls_.declare(s, parameters);
   }
 
-  Tensors call(const Statement& s, int index) {
-    const impl::ScopedMode mode(same_case<impl::Mode>(s.options.mode));
-    std::optional<impl::Fp8Scope> scope;
-    if (s.options.fp8) scope.emplace();
-    const Layer& layer = layers_[s.layer.id];
-    if (!layer.linear) return layer.subject(operands(s));
-    if (witness_ != nullptr) {
-      layer.linear->fp8_state()->set_observer(
-          [witness = witness_, index](impl::Role role, const impl::Fp8Tensor& x) {
-            show(*witness, index, role, x);
-          });
+  Tensors call(const Statement& s) {
+    Tensors results = calls_.call(s, gather(s.operands));
+    note_cached(s);
+    return results;
+  }
+
+  // Any number of graphs may share a cached weight, and the layer keeps the newest.
+  void note_cached(const Statement& s) {
+    for (const Statement& inner : s.inlined) note_cached(inner);
+    if (s.op != Op::Call) return;
+    std::vector<size_t>& present = cached_now_[s.layer.id];
+    present.clear();
+    for (const auto& linear : calls_.linears(s.layer.id)) {
+      const auto& [rows, columns] = linear->fp8_state()->cached_weight();
+      for (const Tensor& x : {rows.codes, rows.scale, columns.codes, columns.scale}) {
+        if (x.defined()) present.push_back(x.storage().block());
+      }
     }
-    return {layer.linear->forward(operands(s)[0])};
+    ever_cached_.insert(present.begin(), present.end());
   }
 
   Tensors pass(const Statement& s, const std::vector<Data>& data) {
@@ -278,8 +265,9 @@ class ImplSession final : public harness::Session {
 
   void act_on_layer(const Statement& s) {
     const impl::NoGrad no_grad;
-    const auto& linear = layers_[s.layer.id].linear;
-    if (s.op == Op::Train && linear) linear->set_training(s.options.flag);
+    for (const auto& linear : calls_.linears(s.layer.id)) {
+      if (s.op == Op::Train) linear->set_training(s.options.flag);
+    }
     for (const int id : program_.layers[s.layer.id].parameters) {
       const Tensor& parameter = tensors_[id];
       if (s.op == Op::ZeroGrad) parameter.clear_grad();
@@ -288,49 +276,15 @@ class ImplSession final : public harness::Session {
     }
   }
 
-  Tensors compute(const Statement& s, const Tensors& in) const {
-    const Tensor& x = in[0];
-    const auto range = [&] { return range_of(s.options, x.shape()); };
-    const harness::Shape& shape = program_.type(s.results[0]).shape;
-    switch (s.op) {
-      case Op::Add: return {add(x, in[1])};
-      case Op::Sub: return {sub(x, in[1])};
-      case Op::Mul: return {mul(x, in[1])};
-      case Op::Matmul: {
-        const Tensor product = matmul(x, in[1]);
-        return {copies_operand(program_, s, 0) ? clone(product) : product};
-      }
-      case Op::Abs: return {abs(x)};
-      case Op::Sin: return {sin(x)};
-      case Op::Exp: return {exp(x)};
-      case Op::Sqrt: return {sqrt(x)};
-      case Op::Relu: return {relu(x)};
-      case Op::Gelu: return {gelu(x)};
-      case Op::Clone: return {clone(x)};
-      case Op::Transpose: return {transpose(x)};
-      case Op::Sum: return {sum(x)};
-      case Op::Mean: return {mean(x)};
-      case Op::Reshape: return {reshape(x, shape)};
-      case Op::Slice: return {slice(x, range().dim, range().start, range().end)};
-      case Op::Cat: return {cat(in, range().dim)};
-      case Op::Split: {
-        const int dim = range().dim;
-        return split(x, dim, {shape[dim], x.shape()[dim] - shape[dim]});
-      }
-      case Op::Detach: return {x.detach()};
-      default: throw std::logic_error("the impl backend lacks an op");
-    }
-  }
-
-  Tensors run(const Statement& s, int index, const std::vector<Data>& data) {
+  Tensors run(const Statement& s, const std::vector<Data>& data) {
     if (s.op == Op::Tensor) {
       const Tensor x = create(data[0]);
       x.set_requires_grad(s.options.requires_grad);
       return {x};
     }
-    if (s.op == Op::Call) return call(s, index);
+    if (s.op == Op::Call) return call(s);
     if (s.is_pass()) return pass(s, data);
-    if (!s.results.empty()) return compute(s, operands(s));
+    if (!s.results.empty()) return compute(program_, s, gather(s.operands));
     if (s.is_declaration()) {
       declare(s, data);
     } else if (s.operands.empty()) {
@@ -343,13 +297,15 @@ class ImplSession final : public harness::Session {
 
   const harness::Program& program_;
   harness::Witness* witness_;
-  ImplLayers factories_;
+
   kernels::Device& device_;
   mutable HostMirror mirror_;
   std::shared_ptr<impl::MemoryTracker> tracker_ = std::make_shared<impl::MemoryTracker>();
   impl::ScopedTracking tracking_{tracker_};
   Tensors tensors_;
-  std::vector<Layer> layers_;
+  ImplCalls calls_;
+  std::vector<std::vector<size_t>> cached_now_;  // blocks, by layer
+  std::set<size_t> ever_cached_;
   int newest_tensor_ = -1;
   int newest_layer_ = -1;
 };

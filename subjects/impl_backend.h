@@ -5,23 +5,27 @@
 #include <memory>
 
 #include "gradsmith/harness/trace/session.h"
-#include "gradsmith/impl/linear.h"
+#include "gradsmith/impl/fuser/pipeline.h"
 
 namespace gradsmith::subjects {
 
-using Forward = std::function<impl::Tensors(const impl::Tensors&)>;
-using LinearFactory = std::unique_ptr<impl::Linear> (*)(impl::Tensor, impl::Tensor, impl::Recipe);
+using impl::Forward;
+using LinearFactory = std::unique_ptr<impl::Linear> (*)(impl::Tensor, impl::Tensor, impl::Recipe,
+                                                        impl::Fp8Options);
 
 template <class Layer>
 std::unique_ptr<impl::Linear> make_linear(impl::Tensor weight, impl::Tensor bias,
-                                          impl::Recipe recipe) {
-  return std::make_unique<Layer>(std::move(weight), std::move(bias), recipe);
+                                          impl::Recipe recipe, impl::Fp8Options options) {
+  return std::make_unique<Layer>(std::move(weight), std::move(bias), recipe, options);
 }
 
 // What a program's declarations make.
 struct ImplLayers {
   LinearFactory linear = make_linear<impl::Linear>;
   Forward (*subject)(const impl::Tensors& parameters) = nullptr;
+  // If set, stands between the caller and each region or norm layer.
+  impl::Tensors (*around_pipeline)(const Forward& run, const impl::Tensors& inputs) = nullptr;
+  impl::Fusion fusion = impl::Fusion::On;
 };
 
 enum class Place : uint8_t { Cpu, Cuda };

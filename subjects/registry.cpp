@@ -1,5 +1,6 @@
 #include "gradsmith/subjects/registry.h"
 
+#include "gradsmith/harness/program/text.h"
 #include "gradsmith/oracles/backend.h"
 #include "gradsmith/subjects/demo/demo.h"
 #include "gradsmith/subjects/impl_backend.h"
@@ -24,6 +25,12 @@ std::vector<harness::Subject> built_in() {
     subjects.push_back(each.subject(false));
     subjects.push_back(each.subject(true));
   }
+  subjects.push_back({.name = "torch.compile",
+                      .summary = "regions under aot_eager, or torch.compile:BACKEND (needs Python)",
+                      .open = [](auto /*patience*/, bool /*on_cuda*/) -> harness::Subject {
+                        throw harness::InputError(
+                            "torch.compile needs the Python package's command");
+                      }});
   return subjects;
 }
 

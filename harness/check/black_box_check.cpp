@@ -39,7 +39,11 @@ class Checker {
       check_answers(end, {});
       add(check_retention(program_, model_, released_, subject_, box_.traits.persistent_state));
     }
-    for (Finding& finding : check_black_box_leaks(program_, subject_)) add(std::move(finding));
+    // A compiler has caches of its own, and leaves garbage.
+    if (!box_.is_compiler) {
+      for (Finding& finding : check_black_box_leaks(program_, subject_)) add(std::move(finding));
+    }
+    tally().graphs_compiled = subject_.graphs_compiled;
     Judgement& judgement = result_.judgement;
     if (!stopped_ && !compared_something_) {
       stop(Verdict::Inconclusive, -1, "the program computes nothing to compare");
@@ -75,6 +79,7 @@ class Checker {
       }
       if (second_order_) finding->trait = "once_differentiable";
     }
+    if (box_.is_compiler) finding->trait.clear();
     result_.judgement.findings.push_back(std::move(*finding));
   }
 
@@ -274,6 +279,8 @@ class Checker {
     if (expected.error == ErrorClass::Unsupported || expected.error == ErrorClass::Misshapen) {
       return stop(Verdict::Unsupported, index, expected.message);
     }
+    if (actual.error == ErrorClass::Unsupported)
+      return stop(Verdict::Unsupported, index, actual.message);
     tally().count(s, prediction.contract);
     second_order_ = s.options.create_graph || prediction.order > 1;
     if (s.options.create_graph || uses_any(s, from_create_graph_)) {

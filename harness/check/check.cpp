@@ -1,6 +1,7 @@
 #include "gradsmith/harness/check/check.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "gradsmith/harness/check/memory_check.h"
@@ -34,8 +35,9 @@ class Checker {
 
   Judgement run(bool persistent_state) && {
     const int end = program_.size();
-    for (int index = 0; index < end && is_open(); ++index) check_statement(index);
-    if (is_open()) fail_on(StepCheck{program_, end, {}, subject_, reference_}.run(tally()));
+    for (int index = 0; index < end && is_open() && !parted_; ++index) check_statement(index);
+    if (is_open() && !parted_)
+      fail_on(StepCheck{program_, end, {}, subject_, reference_}.run(tally()));
     // What a pass should have freed stands whatever came later, unless later calls can share it.
     if (is_open() || (judgement_.findings.empty() && !persistent_state)) {
       fail_on(check_retention(program_, model_, released_, subject_, persistent_state));
@@ -62,6 +64,33 @@ class Checker {
     if (!finding) return;
     conclude(Verdict::Fail, -1, "");
     judgement_.findings.push_back(std::move(*finding));
+  }
+
+  // Where the subject may save other things than eager, and the two end a statement differently,
+  // they have no state in common to go on from.
+  bool parts_ways(int index, const Prediction& prediction) {
+    const Step& actual = subject_.steps[index];
+    const Step& expected = reference_.steps[index];
+    const bool is_free =
+        prediction.may_refuse || (may_differ_ && prediction.contract != Contract::MustSucceed);
+    if (!is_free) return false;
+    if (actual.status == expected.status && actual.error == expected.error) {
+      // They may have got to different points.
+      may_differ_ = may_differ_ || actual.status == Status::Raised;
+      return false;
+    }
+    if (actual.status == Status::Done) {
+      if (prediction.contract == Contract::MustFail) return false;
+      conclude(Verdict::Inconclusive, index,
+               "the subject answers, as it may, where LibTorch raises");
+    } else {
+      constexpr std::array kExcuses{ErrorClass::Freed, ErrorClass::Modified,
+                                    ErrorClass::SecondDerivative};
+      if (std::ranges::count(kExcuses, actual.error) == 0) return false;
+      conclude(Verdict::Pass, index, "the subject raises, as it may: " + actual.message);
+    }
+    tally().not_run += program_.size() - 1 - index;
+    return parted_ = true;
   }
 
   void check_statement(int index) {
@@ -93,6 +122,7 @@ class Checker {
       compared_something_ = compared_something_ || !succeeded ||
                             (s.op != Op::Tensor && !expected.observations.empty());
     }
+    if (parts_ways(index, prediction)) return;
     fail_on(StepCheck{program_, index, prediction, subject_, reference_}.run(tally()));
     if (!is_open()) return;
     if (!succeeded && tally().refused++ == 0) {
@@ -112,6 +142,8 @@ class Checker {
   std::map<int, int> released_;
   Judgement judgement_;
   bool compared_something_ = false;
+  bool may_differ_ = false;
+  bool parted_ = false;
 };
 
 }  // namespace

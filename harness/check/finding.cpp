@@ -26,6 +26,7 @@ constexpr auto kTags = std::to_array<Tag>({
      }},
     {"frozen", [](const Statement& s) { return s.op == Op::RequiresGrad && !s.options.flag; }},
     {"no_grad", [](const Statement& s) { return s.options.mode != Mode::Grad; }},
+    {"checkpoint", [](const Statement& s) { return s.options.checkpoint; }},
     {"eval", [](const Statement& s) { return s.op == Op::Train && !s.options.flag; }},
 });
 
@@ -97,7 +98,10 @@ std::string tagged_signature(const Finding& finding, const Program& program) {
   if (program.black_box && is_of_gradient && chains_calls(program)) blamed.role.clear();
   std::string text = signature(blamed, program);
   const auto add_tag = [&](const Tag& tag) {
-    if (std::ranges::any_of(program.statements, tag.applies)) text += fmt::format("+{}", tag.name);
+    const auto applies = [&](const Statement& s) {
+      return tag.applies(s) || (s.region && std::ranges::any_of(s.region->body, tag.applies));
+    };
+    if (std::ranges::any_of(program.statements, applies)) text += fmt::format("+{}", tag.name);
   };
   std::ranges::for_each(kTags, add_tag);
   if (!program.black_box) return text;
@@ -135,6 +139,7 @@ Tally& Tally::operator+=(const Tally& other) {
   compared += other.compared;
   skipped += other.skipped;
   with_layer_gradient += other.with_layer_gradient;
+  graphs_compiled += other.graphs_compiled;
   add(ops, other.ops);
   add(contracts, other.contracts);
   add(verdicts, other.verdicts);

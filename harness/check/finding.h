@@ -88,6 +88,7 @@ struct Tally {
   int64_t compared = 0;             // tensors
   int64_t skipped = 0;              // tensors with an element that no bound could judge
   int64_t with_layer_gradient = 0;  // programs that compared a finite, non-zero one
+  int64_t graphs_compiled = 0;
   std::array<int64_t, kOpCount> ops{};
   std::array<int64_t, kContractNames.size()> contracts{};
   std::array<int64_t, kVerdictNames.size()> verdicts{};

@@ -35,6 +35,7 @@ Judgement judge_library(const Program& program, const Subject& subject, Progress
 }
 
 size_t growth_rounds(const Program& program, Effort effort) {
+  if (program.black_box->is_compiler) return 0;
   if (effort != Effort::Thorough) return kQuickGrowthRounds;
   const size_t calls = std::ranges::count(program.statements, Op::Call, &Statement::op);
   return std::max(kGrowthRounds, kGrowthCalls / std::max<size_t>(calls, 1));
@@ -68,7 +69,7 @@ Judgement judge_once(const Program& program, const Subject& subject, Progress* p
     return check_black_box(program, actual, expected, replay, noise);
   };
   BlackBoxJudgement result = against_oracle(!has_reference);
-  if (const int at = result.outran_reference_at; at >= 0) {
+  if (const int at = result.outran_reference_at; at >= 0 && !program.black_box->is_compiler) {
     // A reference with state that a fresh instance lacks gives itself away before that.
     const auto count_earlier = [&](const BlackBoxJudgement& each) {
       return std::ranges::count_if(each.judgement.findings, [&](const Finding& finding) {

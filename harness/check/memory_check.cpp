@@ -151,7 +151,7 @@ std::optional<Finding> check_leaks(const Program& program, const Trace& subject,
                 "are still alive after every tensor and layer was dropped");
   }
   const auto kept = first_leak(program, subject, [&](const Block& block) {
-    return block.died > program.size() &&
+    return block.died > program.size() && !block.is_owned &&
            (block.born >= program.size() || !program.statements[block.born].is_declaration());
   });
   if (!kept) return std::nullopt;

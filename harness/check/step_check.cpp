@@ -146,21 +146,26 @@ class Comparer : StepCheck {
         if (in_pass) return found(Kind::ValueGrad, role(key.id), name(key.id) + ".grad");
         return found(Kind::Mutation, "grad", name(key.id) + ".grad was overwritten");
       case Aspect::Arrival:
+      case Aspect::InnerArrival:
         return found(Kind::ValueGrad, role(key.id), "the gradient of " + name(key.id));
       case Aspect::Cotangent:
         return found(
             Kind::Mutation, "cotangent",
             fmt::format("the cotangent of {} was overwritten", statement_->operands[key.id].text));
+      case Aspect::Inner: return found(wrong_value, "output", name(key.id));
       case Aspect::Scale:
-      case Aspect::Codes:
-        return found(wrong_value, fmt::format("fp8_{}", kCastRoles[key.detail]),
-                     fmt::format("the FP8 {} of the {} in the call at statement {}",
-                                 key.aspect == Aspect::Scale ? "scale" : "codes",
-                                 kCastRoles[key.detail], key.id + 1));
+      case Aspect::Codes: {
+        const std::string_view cast = kCastRoles[key.detail / 2];
+        return found(wrong_value, fmt::format("fp8_{}", cast),
+                     fmt::format("the FP8 {} of the {}{} in the call that makes {}",
+                                 key.aspect == Aspect::Scale ? "scale" : "codes", cast,
+                                 key.detail % 2 == 1 ? ", along columns," : "", name(key.id)));
+      }
       case Aspect::Buffer: break;
     }
+    const bool is_second = key.detail / 2 >= std::ssize(kCastRoles);
     return found(Kind::State, "buffer",
-                 fmt::format("{}'s {} {}", program.layers[key.id].name,
+                 fmt::format("{}'s {}{} {}", program.layers[key.id].name, is_second ? "fc2 " : "",
                              kCastRoles[key.detail / 2 % kCastRoles.size()],
                              key.detail % 2 == 0 ? "scale" : "amax history"));
   }
@@ -191,7 +196,7 @@ class Comparer : StepCheck {
     const std::vector<float>* actual = values_of(subject, key);
     if (expected == nullptr && actual == nullptr) return std::nullopt;
     if (expected == nullptr || actual == nullptr) {
-      // A layer need not show its casts or buffers.
+      // A layer need not show its casts, buffers or inner tensors.
       if (key.aspect != Aspect::Arrival && key.aspect != Aspect::Grad) return std::nullopt;
       return presence(key.id, actual != nullptr);
     }
@@ -212,7 +217,7 @@ class Comparer : StepCheck {
     if (difference.unjudged > 0 || unbounded) ++tally.skipped;
     if (difference.wrong == 0 || unbounded) return std::nullopt;
     Finding finding = about(key);
-    const bool is_tensor = key.aspect <= Aspect::Arrival;
+    const bool is_tensor = key.aspect <= Aspect::Arrival || key.aspect >= Aspect::Inner;
     finding.message +=
         ": " + harness::describe(difference, *expected, *actual, bound,
                                  is_tensor ? program.tensors[key.id].type.shape : Shape());

@@ -10,21 +10,6 @@
 namespace gradsmith::harness {
 namespace {
 
-// Larger tensors cost time and show nothing new in plain kernels.
-constexpr int64_t kLargestTensor = 8192;
-constexpr uint32_t kSeeds = 100;
-
-int64_t largest_tensor(const BlackBox* box) {
-  int64_t largest = kLargestTensor;
-  if (box == nullptr) return largest;
-  const auto allow = [&](const auto& each) {
-    largest = std::max(largest, 4 * element_count(each.shape_for(box->batch)));
-  };
-  std::ranges::for_each(box->inputs, allow);
-  std::ranges::for_each(box->outputs, allow);
-  return largest;
-}
-
 bool broadcasts(const Shape& a, const Shape& b) {
   for (size_t d = 1; d <= std::min(a.size(), b.size()); ++d) {
     const int64_t x = a[a.size() - d];
@@ -45,10 +30,15 @@ Generator::Generator(Choices& choices, const SubjectLayer& subject_layer)
     : choices_(choices),
       box_(subject_layer ? subject_layer->black_box.get() : nullptr),
       style_(choices, box_),
-      largest_tensor_(largest_tensor(box_)),
-      has_subject_layer_(subject_layer.has_value()),
+
+      subject_layer_(subject_layer),
       builder_(subject_layer),
       model_(builder_.program()) {}
+
+Name Generator::name_of(int tensor) const {
+  const auto other = other_names_.find(tensor);
+  return {other != other_names_.end() ? other->second : program().tensors[tensor].name, tensor};
+}
 
 Name Generator::new_name(char letter) {
   std::string text;
@@ -67,7 +57,7 @@ bool Generator::offer(Statement statement, bool is_adopted) {
     return false;
   }
   const auto too_large = [&](const TensorType& t) {
-    return element_count(t.shape) > largest_tensor_;
+    return element_count(t.shape) > style_.largest_tensor;
   };
   if (checked.statement.op != Op::Subject && std::ranges::any_of(checked.results, too_large)) {
     return false;
@@ -91,15 +81,20 @@ bool Generator::offer(Statement statement, bool is_adopted) {
   model_.apply(program().size() - 1, sound || hopeful);
   for (const Name& result : s.results) {
     if (model_.is_alive(result.id)) usable_.push_back(result.id);
+    if (result.text != name_of(result.id).text) other_names_[result.id] = result.text;
   }
   if (s.op == Op::Call) last_call_ = program().size() - 1;
-  if (s.op == Op::Del) std::erase_if(usable_, [&](int id) { return !model_.is_alive(id); });
+  if (s.op == Op::Del) {
+    std::erase_if(usable_, [&](int id) { return !model_.is_alive(id); });
+    std::erase_if(other_names_, [&](const auto& each) {
+      return std::ranges::count(s.operands, each.second, &Name::text) > 0;
+    });
+  }
   differentiated_a_call_ = differentiated_a_call_ || (sound && !prediction.calls.empty());
   return true;
 }
 
-template <class Predicate>
-int Generator::pick(Predicate fits, uint32_t parameter_chance) {
+int Generator::pick(const std::function<bool(int)>& fits, uint32_t parameter_chance) {
   std::vector<int> candidates;
   if (choices_.percent(parameter_chance)) {
     for (const LayerInfo& layer : program().layers) {
@@ -119,24 +114,6 @@ int Generator::pick(Predicate fits, uint32_t parameter_chance) {
 int Generator::pick_any() {
   const int tensor = pick([](int) { return true; }, style_.on_parameter);
   return tensor >= 0 ? tensor : add_tensor(batch_shape(size()));
-}
-
-int Generator::pick_layer() {
-  if (program().layers.empty()) add_layer();
-  return program().layers.empty()
-             ? -1
-             : choices_.between(0, static_cast<int>(program().layers.size()) - 1);
-}
-
-int Generator::pick_from_last_call(Op effect) {
-  const Statement& call = program().statements[last_call_];
-  const std::vector<int>& parameters = program().layers[call.layer.id].parameters;
-  const uint32_t group = effect == Op::Hook || effect == Op::RetainGrad || effect == Op::Backward
-                             ? 2
-                             : choices_.below(effect == Op::RequiresGrad ? 2 : 3);
-  if (group == 0 && !parameters.empty() && effect != Op::Del) return choices_.among(parameters);
-  const int tensor = choices_.among(group == 2 ? call.results : call.operands).id;
-  return model_.is_alive(tensor) ? tensor : -1;
 }
 
 Shape Generator::batch_shape(int64_t features) {
@@ -162,84 +139,6 @@ int Generator::add_tensor(Shape shape, std::optional<DType> dtype) {
     options.layout = any_but_first(choices_, Layout::Expanded);
   }
   return offer(std::move(s)) ? usable_.back() : -1;
-}
-
-void Generator::add_layer() {
-  const bool is_subject = box_ != nullptr || (has_subject_layer_ && !choices_.percent(25));
-  Statement s{.op = is_subject ? Op::Subject : Op::Linear, .layer = new_name('m')};
-  s.options.seed = choices_.below(kSeeds);
-  if (s.op == Op::Linear) {
-    // Fed by a tensor that is already there, where there is one.
-    const int source = pick([&](int id) { return !shape(id).empty(); }, 0);
-    s.options.in = source >= 0 ? shape(source).back() : size();
-    s.options.out = choices_.percent(50) ? size() : s.options.in;
-    s.options.bias = !choices_.percent(25);
-    s.options.recipe = choices_.among(std::array{Recipe::Current, Recipe::Delayed, Recipe::None,
-                                                 Recipe::Delayed, Recipe::Current});
-  }
-  offer(std::move(s));
-}
-
-int64_t Generator::pick_batch(const BlackBox& box) {
-  if (!box.has_batch() || choices_.percent(25)) return box.batch;
-  const int64_t size = this->size();
-  return box.batch_multiple == 1 ? size : box.batch_multiple * std::min(size, 1 + size % 4);
-}
-
-int Generator::add_operand(const BlackBox& box, size_t position, int64_t batch, bool fresh) {
-  const BlackBox::Input& input = box.inputs[position];
-  Shape wanted = input.shape_for(batch);
-  const auto fits = [&](int id) {
-    const TensorType& type = program().tensors[id].type;
-    return type.shape == wanted && type.dtype == input.dtype &&
-           type.example == (input.given ? static_cast<int>(position) : -1);
-  };
-  // Mostly a tensor of its own for each input after the first.
-  const bool anew = fresh || choices_.percent(position == 0 ? 35 : 70);
-  if (const int found = anew ? -1 : pick(fits, 0); found >= 0) return found;
-  if (!input.given) {
-    const int leaf = add_tensor(std::move(wanted), input.dtype);
-    // A layer in a model is seldom handed a leaf.
-    if (leaf >= 0 && !fresh && choices_.percent(15)) {
-      const Op op = choices_.among(std::array{Op::Sin, Op::Clone, Op::Relu});
-      offer({op, {new_name('t')}, {}, {name_of(leaf)}});
-    }
-    return leaf < 0 ? -1 : usable_.back();
-  }
-  Statement s{Op::Example, {new_name('x')}};
-  s.options.position = static_cast<int64_t>(position);
-  if (input.batched) s.options.batch = batch;
-  s.options.seed = choices_.below(kSeeds);
-  s.options.requires_grad = !input.constant && choices_.percent(style_.trainable);
-  return offer(std::move(s)) ? usable_.back() : -1;
-}
-
-// A plain call has new inputs and grad mode on, so that its output can be differentiated.
-bool Generator::add_call(int layer, bool plain) {
-  if (layer < 0) return false;
-  const LayerSignature signature = program().layers[layer].signature;
-  Statement s{.op = Op::Call, .layer = {program().layers[layer].name}};
-  const BlackBox* box = signature.black_box.get();
-  const int64_t batch = box != nullptr ? pick_batch(*box) : 0;
-  for (const int64_t features : signature.input_features) {
-    if (box != nullptr) {
-      const int operand = add_operand(*box, s.operands.size(), batch, plain);
-      if (operand < 0) return false;
-      s.operands.push_back(name_of(operand));
-      continue;
-    }
-    const auto fits = [&](int id) { return !shape(id).empty() && shape(id).back() == features; };
-    int input = plain || choices_.percent(15) ? -1 : pick(fits, style_.on_parameter);
-    if (input < 0) input = add_tensor(batch_shape(features));
-    if (input < 0) return false;
-    s.operands.push_back(name_of(input));
-  }
-  for (size_t i = 0; i < signature.outputs.size(); ++i) s.results.push_back(new_name('y'));
-  if (!plain && choices_.percent(style_.odd_mode)) {
-    s.options.mode = choices_.percent(30) ? Mode::Inference : Mode::NoGrad;
-  }
-  s.options.fp8 = !choices_.percent(style_.plain_call);
-  return offer(std::move(s));
 }
 
 void Generator::add_binary(Op op) {
@@ -311,7 +210,7 @@ void Generator::add_unary(Op op) {
 void Generator::add_effect(Op op) {
   Statement s{op};
   if (info(op).takes == Takes::Layer) {
-    const int layer = pick_layer();
+    const int layer = pick_layer(false);
     if (layer < 0) return;
     s.layer = {program().layers[layer].name};
     if (op == Op::Train) s.options.flag = choices_.percent(30);
@@ -376,6 +275,8 @@ void Generator::propose(Op op) {
     add_tensor(choices_.percent(style_.odd_rank / 5) ? Shape{} : batch_shape(size()));
   } else if (op == Op::Linear) {
     add_layer();
+  } else if (op == Op::Region) {
+    add_region();
   } else if (op == Op::Call) {
     add_call(pick_layer(), false);
   } else if (op == Op::Backward || op == Op::Grad) {
@@ -393,6 +294,11 @@ void Generator::propose(Op op) {
 void Generator::follow_up(const Statement& last) {
   if (last.op == Op::Call && choices_.percent(style_.drops_inputs)) {
     offer({.op = Op::Del, .operands = {choices_.among(last.operands)}});
+  } else if (last.op == Op::Call && program().layers[last.layer.id].region &&
+             choices_.percent(40)) {
+    for (const Name& result : last.results) {
+      if (!model_.is_leaf(result.id) && choices_.percent(80)) add_pass(Op::Backward, result.id);
+    }
   } else if (last.op == Op::Grad && last.options.create_graph && choices_.percent(80)) {
     const int gradient = choices_.among(last.results).id;
     if (model_.is_alive(gradient)) add_pass(Op::Backward, gradient);
@@ -414,14 +320,18 @@ void Generator::extend(int statements) {
   for (int attempts = 4 * statements; attempts > 0 && program().size() < goal; --attempts) {
     const int before = program().size();
     propose(choices_.among(style_.ops));
-    if (box_ != nullptr && program().size() > before)
-      follow_up(Statement(program().statements.back()));
+    const bool follows_up = box_ != nullptr || style_.checkpoint + style_.cache > 0;
+    if (follows_up && program().size() > before) follow_up(Statement(program().statements.back()));
   }
 }
 
 void Generator::write_program() {
-  add_layer();
-  if (box_ != nullptr && choices_.percent(70) && add_call(pick_layer(), false)) {
+  if (is_compiler()) {
+    for (int attempt = 0; attempt < 4 && last_call_ < 0; ++attempt) add_region();
+  } else {
+    add_layer();
+  }
+  if (box_ != nullptr && !is_compiler() && choices_.percent(70) && add_call(pick_layer(), false)) {
     follow_up(Statement(program().statements.back()));
   }
   extend(style_.length);

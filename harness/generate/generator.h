@@ -1,6 +1,8 @@
 // Writes programs, asking the model what each next statement would do.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,43 +30,61 @@ class Generator {
   Program finish() && { return std::move(builder_).finish(); }
 
  private:
+  static constexpr uint32_t kSeeds = 100;
+
   const Program& program() const { return builder_.program(); }
   const Shape& shape(int tensor) const { return program().tensors[tensor].type.shape; }
-  Name name_of(int tensor) const { return {program().tensors[tensor].name, tensor}; }
+  Name name_of(int tensor) const;
   Name new_name(char letter);
   int64_t size() { return choices_.among(style_.sizes); }
 
   bool offer(Statement statement, bool is_adopted = false);
   // Recent tensors are likelier. Returns -1 if none fits.
-  template <class Predicate>
-  int pick(Predicate fits, uint32_t parameter_chance);
+  int pick(const std::function<bool(int)>& fits, uint32_t parameter_chance);
   int pick_any();
-  int pick_layer();
-  int pick_from_last_call(Op effect);
 
   void propose(Op op);
   void follow_up(const Statement& last);
   int add_tensor(Shape shape, std::optional<DType> dtype = {});
-  int add_operand(const BlackBox& box, size_t position, int64_t batch, bool fresh);
-  int64_t pick_batch(const BlackBox& box);
+
   Shape batch_shape(int64_t features);
-  void add_layer();
-  bool add_call(int layer, bool plain);
+
   void add_binary(Op op);
   void add_unary(Op op);
   Shape regrouped(const Shape& shape);
   void add_effect(Op op);
   void add_pass(Op op, int root);
 
+  // In calls.cpp.
+  bool is_compiler() const;
+  int pick_layer(bool may_be_region = true);
+  int pick_from_last_call(Op effect);
+  void draw_options(Statement& layer);
+  bool add_layer(int source = -1);
+  int64_t pick_batch(const BlackBox& box);
+  int add_operand(const BlackBox& box, size_t position, int64_t batch, bool fresh);
+  bool add_call(int layer, bool plain);
+  bool offer_call(Statement call, size_t results, bool plain);
+
+  // In regions.cpp.
+  struct Body {};
+  Generator(const Generator& outer, Body tag);
+  void add_chain();
+  void write_body(const TensorType& first_input);
+  void add_region();
+  bool call_region(int layer, const Types& inputs, bool plain);
+  bool call_region_again(int layer, bool plain);
+
   Choices& choices_;
   const BlackBox* box_;
   Style style_;
-  int64_t largest_tensor_;
-  bool has_subject_layer_;
+  SubjectLayer subject_layer_;
   Builder builder_;
   Model model_;
-  std::vector<int> usable_;  // alive, and no parameters
+  std::vector<int> usable_;                 // alive, and no parameters
+  std::map<int, std::string> other_names_;  // the newest, of a tensor that a region passed through
   int next_name_ = 0;
+  bool is_body_ = false;
   int last_call_ = -1;
   bool differentiated_a_call_ = false;
 };

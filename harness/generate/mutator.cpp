@@ -33,6 +33,31 @@ void change_op(Statement& s, Choices& choices) {
   if (other.takes == info(s.op).takes && other.fields == info(s.op).fields) s.op = other.op;
 }
 
+void change_body(Region& region, Choices& choices) {
+  std::vector<std::string> names = region.parameters;
+  for (const Statement& s : region.body) names.push_back(s.results[0].text);
+  const std::string other = choices.among(names);
+  if (region.body.empty() || choices.percent(25)) {
+    region.returned[choices.below(region.returned.size())] = other;
+    return;
+  }
+  Statement& s = region.body[choices.below(region.body.size())];
+  switch (choices.below(4)) {
+    case 0: change_literal(s, choices); break;
+    case 1: change_op(s, choices); break;
+    case 2: s.operands[choices.below(s.operands.size())].text = other; break;
+    default: std::swap(s, region.body[choices.below(region.body.size())]);
+  }
+}
+
+void prefix_layers(Statement& s, const std::string& prefix) {
+  if (!s.layer.text.empty()) s.layer.text.insert(0, prefix);
+  if (!s.region) return;
+  edit_region(s, [&](Region& region) {
+    for (Statement& inner : region.body) prefix_layers(inner, prefix);
+  });
+}
+
 }  // namespace
 
 Program mutate(const Program& program, Choices& choices, const SubjectLayer& subject_layer) {
@@ -40,7 +65,9 @@ Program mutate(const Program& program, Choices& choices, const SubjectLayer& sub
   const uint32_t place = choices.below(statements.size());
   Statement& s = statements[place];
   int inserted = 0;
-  switch (choices.below(8)) {
+  constexpr uint32_t kInBody = 8;
+  switch (s.region && choices.percent(75) ? kInBody : choices.below(8)) {
+    case kInBody: edit_region(s, [&](Region& region) { change_body(region, choices); }); break;
     case 0: statements.erase(statements.begin() + place); break;
     case 1: change_literal(s, choices); break;
     case 2: change_op(s, choices); break;
@@ -71,7 +98,7 @@ Program cross(const Program& first, const Program& second, Choices& choices,
   for (int i = 0; i < kept; ++i) generator.adopt(first.statements[i]);
   const std::string prefix(1, static_cast<char>('a' + choices.below(26)));
   for (Statement s : second.statements) {
-    if (!s.layer.text.empty()) s.layer.text.insert(0, prefix);
+    prefix_layers(s, prefix);
     for (auto* names : {&s.results, &s.operands, &s.inputs}) {
       for (Name& name : *names) name.text.insert(0, prefix);
     }

@@ -35,6 +35,13 @@ constexpr auto kBlackBoxWeights = std::to_array<Weight>({
 
 constexpr auto kSmallSizes = std::to_array<int64_t>({4, 2, 3, 8, 16, 5, 1, 7, 8, 16, 6, 12});
 constexpr auto kEdgeSizes = std::to_array<int64_t>({32, 0, 17, 1, 15, 33, 31, 48, 64, 65});
+// Past one block of the recipe `block`.
+constexpr auto kLargeSizes = std::to_array<int64_t>({129, 128, 130, 160, 257});
+// Larger tensors cost time and show nothing new in plain kernels.
+constexpr int64_t kLargestTensor = 8192;
+constexpr auto kRecipes =
+    std::to_array({Recipe::Current, Recipe::Delayed, Recipe::None, Recipe::Mxfp8, Recipe::Delayed,
+                   Recipe::Current, Recipe::Block});
 constexpr auto kLongest = std::to_array({6, 10, 10, 16, 16, 16, 24, 24, 40, 40, 64, 160});
 constexpr auto kBlackBoxLongest = std::to_array({4, 6, 6, 8, 8, 8, 10, 10, 12, 16, 24, 48});
 constexpr auto kScales = std::to_array({100.0, 0.01, 10.0, 1000.0, 1e-4, -1.0, 1e-20, 1e15});
@@ -46,9 +53,13 @@ Weight for_black_box(Weight usual) {
   return own != kBlackBoxWeights.end() ? *own : Weight{usual.op, usual.weight, usual.present / 3};
 }
 
+uint32_t sometimes(Choices& choices, uint32_t programs, uint32_t chance) {
+  return choices.percent(programs) ? chance : 0;
+}
+
 }  // namespace
 
-Style::Style(Choices& choices, const BlackBox* box) {
+Style::Style(Choices& choices, const BlackBox* box) : largest_tensor(kLargestTensor) {
   const int longest = choices.among(box ? kBlackBoxLongest : kLongest);
   length = choices.between(longest / 2, longest);
   for (int count = choices.between(1, 3); count > 0; --count) {
@@ -56,44 +67,77 @@ Style::Style(Choices& choices, const BlackBox* box) {
   }
   if (choices.percent(20)) sizes.push_back(choices.among(kEdgeSizes));
   for (const Weight& usual : kWeights) {
-    const Weight each = box ? for_black_box(usual) : usual;
+    const Weight each = box && !box->is_compiler ? for_black_box(usual) : usual;
     if (choices.percent(each.present)) ops.insert(ops.end(), each.weight, each.op);
   }
-  const auto sometimes = [&](uint32_t programs, uint32_t chance) {
-    return choices.percent(programs) ? chance : 0;
-  };
+
   reckless = choices.among(std::to_array<uint32_t>({2, 10, 25, 50}));
   retain = choices.among(std::to_array<uint32_t>({0, 30, 50, 80}));
-  create_graph = sometimes(20, 50);
-  partial = sometimes(50, 35);
-  several_roots = sometimes(50, 30);
-  odd_cotangent = sometimes(50, 50);
-  bf16 = sometimes(20, choices.percent(50) ? 100 : 40);
-  odd_layout = sometimes(40, 50);
-  odd_fill = sometimes(35, 30);
-  odd_scale = sometimes(40, 50);
-  odd_rank = sometimes(35, 50);
-  odd_mode = sometimes(40, 30);
-  plain_call = sometimes(20, 35);
+  create_graph = sometimes(choices, 20, 50);
+  partial = sometimes(choices, 50, 35);
+  several_roots = sometimes(choices, 50, 30);
+  odd_cotangent = sometimes(choices, 50, 50);
+  bf16 = sometimes(choices, 20, choices.percent(50) ? 100 : 40);
+  odd_layout = sometimes(choices, 40, 50);
+  odd_fill = sometimes(choices, 35, 30);
+  odd_scale = sometimes(choices, 40, 50);
+  odd_rank = sometimes(choices, 35, 50);
+  odd_mode = sometimes(choices, 40, 30);
+  plain_call = sometimes(choices, 20, 35);
   trainable = choices.among(std::to_array<uint32_t>({100, 70, 70, 30}));
-  on_parameter = sometimes(30, 20);
+  on_parameter = sometimes(choices, 30, 20);
   scales.assign(kScales.begin(), kScales.end());
-  if (box == nullptr) return;
+  if (box == nullptr) {
+    add_library_features(choices);
+    return;
+  }
   scales.assign(kBlackBoxScales.begin(), kBlackBoxScales.end());
-  // A stale or consumed graph is where users' layers answer wrongly instead of refusing.
-  reckless = choices.among(std::to_array<uint32_t>({20, 70, 100}));
   bf16 = 0;
   plain_call = 0;
-  drops_inputs = sometimes(25, 80);
+  box->is_compiler ? aim_at_compiler(choices) : aim_at_layer(choices, *box);
+}
+
+void Style::add_library_features(Choices& choices) {
+  for (int count = choices.between(1, 3); count > 0; --count)
+    recipes.push_back(choices.among(kRecipes));
+  norm_layer = sometimes(choices, 35, 70);
+  odd_option = sometimes(choices, 25, 60);
+  cache = sometimes(choices, 20, 80);
+  checkpoint = sometimes(choices, 25, 60);
+  if (choices.percent(35)) ops.insert(ops.end(), 6, Op::Region);
+  if (choices.percent(10)) sizes.push_back(choices.among(std::array{33, 40, 70}));
+  if (!choices.percent(2)) return;
+  sizes.push_back(choices.among(kLargeSizes));
+  largest_tensor *= 5;
+}
+
+// A graph takes a large part of a second to compile, so its history should be worth it.
+void Style::aim_at_compiler(Choices& choices) {
+  recipes = {Recipe::None};
+  reckless = choices.among(std::to_array<uint32_t>({5, 20, 70}));
+  drops_inputs = sometimes(choices, 15, 80);
+  std::erase_if(ops, [](Op op) { return op == Op::Linear || op == Op::Tensor || op == Op::Train; });
+  ops.insert(ops.end(), 20, Op::Backward);
+}
+
+void Style::aim_at_layer(Choices& choices, const BlackBox& box) {
+  const auto allow = [&](const auto& each) {
+    largest_tensor = std::max(largest_tensor, 4 * element_count(each.shape_for(box.batch)));
+  };
+  std::ranges::for_each(box.inputs, allow);
+  std::ranges::for_each(box.outputs, allow);
+  // A stale or consumed graph is where users' layers answer wrongly instead of refusing.
+  reckless = choices.among(std::to_array<uint32_t>({20, 70, 100}));
+  drops_inputs = sometimes(choices, 25, 80);
   if (choices.percent(15))
     sizes.assign({choices.among(std::to_array<int64_t>({0, 0, 1})), sizes[0]});
-  if (!box->has_reference || box->traits.once_differentiable) create_graph = 0;
+  if (!box.has_reference || box.traits.once_differentiable) create_graph = 0;
   if (create_graph > 0) {
     create_graph = 90;
     trainable = 100;
     ops.insert(ops.end(), 40, Op::Grad);
   }
-  if (box->has_reference && box->outputs.size() > 1 && choices.percent(20)) {
+  if (box.has_reference && box.outputs.size() > 1 && choices.percent(20)) {
     ops.insert(ops.end(), 20, choices.percent(50) ? Op::Hook : Op::RetainGrad);
   }
   if (choices.percent(10)) odd_fill = 70;

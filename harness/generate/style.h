@@ -18,6 +18,8 @@ struct Style {
   std::vector<int64_t> sizes;
   std::vector<double> scales;
   std::vector<Op> ops;  // each as often as its weight
+  std::vector<Recipe> recipes;
+  int64_t largest_tensor;
 
   // In percent.
   uint32_t reckless;  // of going on with a statement that may or must fail
@@ -25,6 +27,12 @@ struct Style {
   uint32_t bf16, odd_layout, odd_fill, odd_scale, odd_rank, odd_mode, plain_call;
   uint32_t trainable, on_parameter;
   uint32_t drops_inputs = 0;
+  uint32_t norm_layer = 0, odd_option = 0, cache = 0, checkpoint = 0;
+
+ private:
+  void add_library_features(Choices& choices);
+  void aim_at_layer(Choices& choices, const BlackBox& box);
+  void aim_at_compiler(Choices& choices);
 };
 
 }  // namespace gradsmith::harness

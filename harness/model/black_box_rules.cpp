@@ -82,8 +82,20 @@ void Model::judge_black_box(const Statement& pass, const Node& node, Prediction&
   }
 }
 
+// Where outputs share a node, the way to one's inputs also runs what lies before another.
+void Model::judge_grazing(const std::vector<int>& reached, Prediction& prediction) const {
+  if (has_eager_reference() && !program_.black_box->traits.one_node) return;
+  const auto may_get_a_gradient = [&](int id) {
+    return nodes_[id].retains_grad && !nodes_[id].wanted;
+  };
+  if (std::ranges::any_of(reached, may_get_a_gradient)) {
+    prediction.unsupported = "inputs= that may or may not pass a tensor that retains its gradient";
+  }
+}
+
 void Model::note_watchers(const Statement& s) {
   const auto watch = [&](const Name& name) {
+    if (s.op != Op::Hook && !is_leaf(name.id)) nodes_[vars_[name.id].node].retains_grad = true;
     if (vars_[name.id].call >= 0) calls_[vars_[name.id].call].watched = true;
   };
   if (s.op == Op::Hook || s.op == Op::RetainGrad) watch(s.operands[0]);

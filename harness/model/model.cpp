@@ -130,11 +130,7 @@ Prediction Model::predict(const Statement& s) {
   switch (s.op) {
     case Op::Backward:
     case Op::Grad: predict_pass(s, prediction); break;
-    case Op::Call:
-      for (const Name& operand : s.operands) {
-        if (storages_[vars_[operand.id].storage].inference) object(prediction, false);
-      }
-      break;
+    case Op::Call: predict_call(s, prediction); break;
     case Op::ReluInPlace:
       predict_write(tensor, prediction);
       if (var.is_view || storage.live_views > 0) {
@@ -160,24 +156,32 @@ Prediction Model::predict(const Statement& s) {
 
 void Model::apply_plain(const Statement& s) {
   const int first = s.operands[0].id;
+  const bool in_grad_mode = s.options.mode == Mode::Grad;  // only in a region is it not
+  if (s.op == Op::Detach) {
+    vars_[s.results[0].id] = {
+        .alive = true, .storage = vars_[first].storage, .overlaps = vars_[first].overlaps};
+    return;
+  }
   const auto rank = [&](size_t i) { return program_.type(s.operands[i]).shape.size(); };
   Var result{.alive = true};
   Node node;
   bool records = false;
   for (const Name& operand : s.operands) {
-    records = records || requires_grad(operand.id);
+    records = records || (in_grad_mode && requires_grad(operand.id));
     result.uncertain = result.uncertain || vars_[operand.id].uncertain;
     node.inputs.push_back(edge(operand.id));
   }
   const Var& source = vars_[first];
   const bool aliases = info(s.op).is_view && !copies_operand(program_, s, 0);
-  result.storage = aliases || s.op == Op::ReluInPlace ? source.storage : add_storage({});
+  result.storage = aliases || s.op == Op::ReluInPlace
+                       ? source.storage
+                       : add_storage({.inference = s.options.mode == Mode::Inference});
   if (s.op == Op::ReluInPlace) ++storages_[result.storage].version;
   if (info(s.op).is_view && !storages_[result.storage].inference) {
     result.is_view = true;
     if (aliases) result.base = source.is_view ? source.base : first;
     result.history_version = storages_[result.storage].version;
-    result.can_rebase = s.op != Op::Split && (!aliases || source.can_rebase);
+    result.can_rebase = in_grad_mode && s.op != Op::Split && (!aliases || source.can_rebase);
     storages_[result.storage].live_views += static_cast<int>(s.results.size());
   }
   if (records) {
@@ -194,51 +198,16 @@ void Model::apply_plain(const Statement& s) {
       result.node = add_node({.inputs = {result.node}, .uncertain = result.uncertain});
     }
   }
-  if (s.op == Op::ReluInPlace) vars_[first].node = result.node;
+  if (s.op == Op::ReluInPlace) {
+    if (!is_leaf(first)) nodes_[result.node].retains_grad = nodes_[vars_[first].node].retains_grad;
+    vars_[first].node = result.node;
+  }
   for (const Name& name : s.results) vars_[name.id] = result;
   if (s.op == Op::Split && records) {
     const int second = add_node(nodes_[result.node]);
     vars_[s.results[1].id].node = second;
     nodes_[second].other_half = result.node;
     nodes_[result.node].other_half = second;
-  }
-}
-
-// A node for each output, as separate ops would give. What a layer saves is its own affair, so
-// the node watches everything that the call touched.
-void Model::apply_call(const Statement& s, int index) {
-  const LayerInfo& layer = program_.layers[s.layer.id];
-  if (const BlackBox* box = box_at(index); box != nullptr && box->writes_parameters) {
-    for (const int parameter : layer.parameters) may_write(parameter);
-  }
-  std::vector<Saved> touched;
-  touched.reserve(s.operands.size() + layer.parameters.size() + s.results.size());
-  for (const Name& operand : s.operands) touched.push_back(save_tensor(operand.id));
-  for (const int parameter : layer.parameters) touched.push_back(save_tensor(parameter));
-  for (const Name& result : s.results) {
-    const int storage = add_storage({.inference = s.options.mode == Mode::Inference});
-    vars_[result.id] = {.alive = true, .storage = storage, .call = index};
-    touched.push_back(save(storage));
-  }
-  if (s.options.mode != Mode::Grad) return;
-
-  for (size_t i = 0; i < s.results.size(); ++i) {
-    const LayerSignature::Output& output = layer.signature.outputs[i];
-    Node node{.saved = touched, .call = index, .output = i};
-    bool records = false;
-    const auto depend_on = [&](int tensor) {
-      records = records || requires_grad(tensor);
-      node.uncertain = node.uncertain || vars_[tensor].uncertain;
-      node.inputs.push_back(edge(tensor));
-    };
-    for (const size_t input : output.inputs) depend_on(s.operands[input].id);
-    for (const size_t parameter : output.parameters) depend_on(layer.parameters[parameter]);
-    if (!records) continue;
-    node.uncertain = node.uncertain || has_borrowed_history(index, i);
-    Var& result = vars_[s.results[i].id];
-    result.uncertain = node.uncertain;
-    result.node = add_node(std::move(node));
-    calls_[index].nodes.push_back(result.node);
   }
 }
 
@@ -268,12 +237,16 @@ std::vector<int> Model::apply(int index, bool succeeded) {
       break;
     }
     case Op::Linear:
+    case Op::LayerNormLinear:
+    case Op::LayerNormMlp:
     case Op::Subject:
       for (const int id : program_.layers[s.layer.id].parameters) {
         vars_[id] = {.alive = true, .storage = add_storage({}), .trainable = true};
       }
       break;
-    case Op::Call: apply_call(s, index); break;
+    case Op::Call:
+      program_.layers[s.layer.id].region ? apply_region(s, index) : apply_call(s, index);
+      break;
     case Op::Write: ++storages_[operand().storage].version; break;
     case Op::Step:
       for (const int id : program_.layers[s.layer.id].parameters) {
@@ -287,10 +260,6 @@ std::vector<int> Model::apply(int index, bool succeeded) {
       break;
     case Op::ZeroGrad:
       for (const int id : program_.layers[s.layer.id].parameters) vars_[id].has_grad = Answer::No;
-      break;
-    case Op::Detach:
-      vars_[s.results[0].id] = {
-          .alive = true, .storage = operand().storage, .overlaps = operand().overlaps};
       break;
     case Op::DetachInPlace:
       operand().node = -1;
@@ -310,6 +279,7 @@ std::vector<int> Model::apply(int index, bool succeeded) {
         var.alive = false;
       }
       break;
+    case Op::Region:
     case Op::Train:
     case Op::Hook:
     case Op::RetainGrad: break;

@@ -25,6 +25,8 @@ struct Prediction {
   std::vector<int> calls;              // the layer calls that it runs, by statement
   bool sibling_consumed = false;       // it runs a live output of a call that has a consumed one
   bool disturbed = false;              // something that it runs was consumed, written or detached
+  // A region or checkpoint on its way may raise where eager does not, or at another point.
+  bool may_refuse = false;
 };
 
 // Feed it a growing program, one statement at a time: `predict`, then `apply`.
@@ -106,6 +108,7 @@ class Model {
     bool uncertain = false;
     bool follows_call = false;
     bool fully_consumed = false;
+    bool retains_grad = false;
     int visit = 0;
     bool wanted = false;
   };
@@ -131,11 +134,18 @@ class Model {
   void predict_write(int tensor, Prediction& prediction) const;
   void predict_plain(const Statement& statement, Prediction& prediction) const;
   void apply_plain(const Statement& statement);
+
+  // In calls.cpp.
+  bool is_opaque(int call) const;
+  void predict_call(const Statement& statement, Prediction& prediction) const;
+  std::vector<Saved> sources_of(const Statement& call) const;
   void apply_call(const Statement& statement, int index);
+  void apply_inlined(const Statement& statement, int index);
+  void apply_region(const Statement& statement, int index);
 
   // In passes.cpp.
   bool is_unpruned(const Statement& pass, const Node& node);
-  std::vector<int> reach(const std::vector<Name>& roots);
+  std::vector<int> reach(const std::vector<Name>& roots, int oldest = 0);
   void predict_pass(const Statement& statement, Prediction& prediction);
   std::vector<int> below_third_order(const std::vector<int>& reached) const;
   void judge_node(const Statement& pass, const Node& node, Prediction& prediction) const;
@@ -148,6 +158,7 @@ class Model {
   bool has_siblings(int call) const;
   void predict_black_box(const Statement& statement, Prediction& prediction) const;
   void judge_black_box(const Statement& pass, const Node& node, Prediction& prediction) const;
+  void judge_grazing(const std::vector<int>& reached, Prediction& prediction) const;
   void note_watchers(const Statement& statement);
   void consume_entangled(const Node& node);
   std::unordered_set<int> ahead_of_black_boxes(const Statement& pass);

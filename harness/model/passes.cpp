@@ -7,11 +7,11 @@
 namespace gradsmith::harness {
 
 // In ascending order, so inputs come first. Marks each node with the present visit.
-std::vector<int> Model::reach(const std::vector<Name>& roots) {
+std::vector<int> Model::reach(const std::vector<Name>& roots, int oldest) {
   ++visit_;
   std::vector<int> found;
   const auto enter = [&](int id) {
-    if (id < 0 || nodes_[id].visit == visit_) return;
+    if (id < oldest || nodes_[id].visit == visit_) return;
     nodes_[id].visit = visit_;
     nodes_[id].wanted = false;
     found.push_back(id);
@@ -44,6 +44,7 @@ void Model::judge_node(const Statement& pass, const Node& node, Prediction& pred
   const bool certain = node.call < 0 && running_is_certain_;
   const auto disturb = [&](bool refuses) {
     prediction.disturbed = true;
+    prediction.may_refuse = prediction.may_refuse || is_opaque(node.call);
     object(prediction, certain && refuses);
   };
   if (!node.saved.empty() && node.state != State::Live) disturb(node.state == State::Consumed);
@@ -124,7 +125,9 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
   }
   for (const int id : reached) {
     if (box_at(nodes_[id].call) != nullptr) judge_black_box(s, nodes_[id], prediction);
+    if (prediction.order > 1 && is_opaque(nodes_[id].call)) prediction.may_refuse = true;
   }
+  if (!grazed_.empty()) judge_grazing(reached, prediction);
   if (prediction.order > 2) prediction.below_third_order = below_third_order(reached);
 }
 

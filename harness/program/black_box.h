@@ -75,6 +75,7 @@ struct BlackBox {
 
   Traits traits;
   Precision precision;
+  bool is_compiler = false;  // there is no layer: the subject is what runs the regions
   bool has_reference = false;
   bool is_random = false;
   bool writes_parameters = false;  // in a call, as clipping does, and with the trait inplace

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <unordered_set>
 
 #include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/program/layers.h"
+#include "gradsmith/harness/program/regions.h"
 
 namespace gradsmith::harness {
 namespace {
@@ -34,18 +37,6 @@ void check_shape(const Shape& shape) {
   }
 }
 
-void check_operand_count(const Statement& s) {
-  const OpInfo& op = info(s.op);
-  const size_t count = s.operands.size();
-  const size_t wanted = op.takes == Takes::TwoTensors ? 2 : op.takes == Takes::Tensor ? 1 : 0;
-  if (op.takes == Takes::Tensors ? count > 0 : count == wanted) return;
-  const std::string_view name = s.op == Op::Call ? s.layer.text : op.name;
-  throw StatementError(op.takes == Takes::Tensors
-                           ? fmt::format("{} needs at least one tensor", name)
-                           : fmt::format("{} takes {} tensor(s), not {}", name, wanted, count),
-                       std::string(name));
-}
-
 // Integers and masks can only be passed on, and an example's rows must stay what they are.
 void check_special_operands(const Program& program, const Statement& s) {
   const bool passes_on = s.op == Op::Clone || s.op == Op::Detach || s.op == Op::Write ||
@@ -57,6 +48,16 @@ void check_special_operands(const Program& program, const Statement& s) {
         fmt::format("{} can only be passed to the layer, cloned, detached, written or deleted",
                     name.text),
         name.text);
+  }
+}
+
+// What plain PyTorch has no counterpart for.
+void check_is_plain(const Statement& s) {
+  if (s.region) std::ranges::for_each(s.region->body, check_is_plain);
+  if (s.options.checkpoint) throw StatementError("a compiler has no checkpoint", "checkpoint");
+  if (s.op == Op::LayerNormLinear || s.op == Op::LayerNormMlp ||
+      (s.op == Op::Linear && s.options.recipe != Recipe::None)) {
+    throw StatementError("the only layer that a compiler has is linear(..., recipe=none)");
   }
 }
 
@@ -100,7 +101,7 @@ void Builder::check_new_names(const Statement& s) const {
   for (const Name& result : s.results) check_new(result.text);
   if (s.op != Op::Del) return;
   for (const Name& name : s.operands) {
-    if (program_.tensors[name.id].layer >= 0) {
+    if (name.text.find('.') != std::string::npos) {
       throw StatementError("a parameter cannot be deleted", name.text);
     }
     if (!seen.insert(name.text).second) {
@@ -136,7 +137,59 @@ int64_t Builder::values_recorded(const Checked& checked) const {
   return total;
 }
 
-Builder::Checked Builder::check(Statement statement) const {
+void Builder::check_support(const Statement& s) const {
+  const BlackBox* box = program_.black_box.get();
+  if (box != nullptr && box->is_compiler) check_is_plain(s);
+  if (box != nullptr && !box->is_compiler && (s.op == Op::Region || s.options.checkpoint)) {
+    throw StatementError(
+        "region and checkpoint need a built-in subject; with your own, put them inside the layer",
+        s.op == Op::Region ? "" : "checkpoint");
+  }
+  if (s.op == Op::Subject && (!subject_layer_ || (box != nullptr && box->is_compiler))) {
+    throw StatementError("this subject has no subject() layer; choose one with --subject",
+                         "subject");
+  }
+  if (info(s.op).takes == Takes::Layer && program_.layers[s.layer.id].region) {
+    throw StatementError(fmt::format("{} is a region; name one of its layers", s.layer.text),
+                         s.layer.text);
+  }
+}
+
+void Builder::check_declaration(Checked& checked) const {
+  Statement& s = checked.statement;
+  check_result_count(s, 0);
+  if (s.op == Op::Region) {
+    s.region = std::make_shared<const Region>(
+        resolve_region(*s.region, program_, [&](Name& name) { resolve(name, true); }));
+    checked.signature.type = "region";
+    return;
+  }
+  checked.signature = s.op == Op::Subject ? *subject_layer_ : built_in_signature(s);
+  const BlackBox* box = checked.signature.black_box.get();
+  for (const auto& parameter : checked.signature.parameters) {
+    // A user's parameter may have any strides.
+    checked.results.push_back(
+        box ? TensorType{parameter.shape, box->parameters[checked.results.size()].dtype, false}
+            : TensorType{parameter.shape});
+  }
+}
+
+// The shape rules read the program's tensors, so the new ones are put there for a moment.
+void Builder::check_inner_tensors(Checked& checked) {
+  std::vector<TensorInfo>& tensors = program_.tensors;
+  const auto before = std::ssize(tensors);
+  try {
+    expand_call(program_, checked.statement);
+  } catch (const StatementError&) {
+    tensors.resize(before);
+    throw;
+  }
+  std::move(tensors.begin() + before, tensors.end(), std::back_inserter(checked.made));
+  tensors.resize(before);
+  for (const TensorInfo& tensor : checked.made) checked.results.push_back(tensor.type);
+}
+
+Builder::Checked Builder::check(Statement statement) {
   if (program_.size() >= limits::kStatements) {
     throw StatementError(
         fmt::format("the program is past the limit of {} statements", limits::kStatements));
@@ -145,6 +198,8 @@ Builder::Checked Builder::check(Statement statement) const {
   Statement& s = checked.statement;
   const OpInfo& op = info(s.op);
   s.layer.id = -1;
+  s.inlined.clear();
+  s.stages.clear();
   if (s.op == Op::Call || op.takes == Takes::Layer) resolve(s.layer, true);
   check_operand_count(s);
   for (Name& name : s.operands) resolve(name, false);
@@ -155,25 +210,14 @@ Builder::Checked Builder::check(Statement statement) const {
     throw StatementError("seed must lie between 0 and 4294967295", "seed");
   }
 
-  if (op.rule != nullptr) checked.results = op.rule(program_, s);
-  if (checked.results.size() != s.results.size()) {
-    const std::string_view name = s.op == Op::Call ? s.layer.text : op.name;
-    throw StatementError(fmt::format("{} gives {} result(s), but {} name(s) are bound", name,
-                                     checked.results.size(), s.results.size()));
-  }
-  if (s.op == Op::Subject && !subject_layer_) {
-    throw StatementError("this subject has no subject() layer; choose one with --subject",
-                         "subject");
-  }
+  check_support(s);
   if (s.is_declaration()) {
-    checked.signature = s.op == Op::Linear ? linear_signature(s.options) : *subject_layer_;
-    const BlackBox* box = checked.signature.black_box.get();
-    for (const auto& parameter : checked.signature.parameters) {
-      // A user's parameter may have any strides.
-      checked.results.push_back(
-          box ? TensorType{parameter.shape, box->parameters[checked.results.size()].dtype, false}
-              : TensorType{parameter.shape});
-    }
+    check_declaration(checked);
+  } else if (has_inner_tensors(program_, s)) {
+    check_inner_tensors(checked);
+  } else {
+    if (op.rule != nullptr) checked.results = op.rule(program_, s);
+    check_result_count(s, checked.results.size());
   }
   for (const TensorType& type : checked.results) check_shape(type.shape);
   checked.values = values_recorded(checked);
@@ -185,40 +229,71 @@ Builder::Checked Builder::check(Statement statement) const {
   return checked;
 }
 
-int Builder::bind_tensor(std::string name, TensorType type, const Statement& maker) {
+int Builder::add_tensor(TensorInfo tensor, int64_t behind, int aliases) {
   const auto id = static_cast<int>(program_.tensors.size());
-  const int64_t values = values_in(type);
-  const bool is_alias = info(maker.op).is_view || maker.op == Op::Detach;
-  const int aliases = is_alias ? costs_[maker.operands[0].id].aliases : id;
-  costs_.push_back({values + values_behind(maker), aliases});
+  const int64_t values = values_in(tensor.type);
+  costs_.push_back({values + behind, aliases < 0 ? id : aliases});
   alias_values_.push_back(0);
-  alias_values_[aliases] += values;
+  alias_values_[costs_[id].aliases] += values;
   tensor_values_ += values;
-  names_[name] = {id, false};
-  program_.tensors.push_back(
-      {std::move(name), std::move(type), maker.is_declaration() ? maker.layer.id : -1});
+  program_.tensors.push_back(std::move(tensor));
   return id;
+}
+
+void Builder::bind(const std::string& name, int tensor) {
+  names_[name] = {tensor, false};
+  ++costs_[tensor].names;
+}
+
+void Builder::commit_declaration(Checked& checked) {
+  Statement& s = checked.statement;
+  s.layer.id = static_cast<int>(program_.layers.size());
+  names_[s.layer.text] = {s.layer.id, true};
+  LayerInfo layer{s.layer.text, std::move(checked.signature), {}, s.op == Op::Subject, s.region};
+  for (size_t i = 0; i < checked.results.size(); ++i) {
+    const std::string name = layer.name + "." + layer.signature.parameters[i].name;
+    layer.parameters.push_back(add_tensor({name, std::move(checked.results[i]), s.layer.id}, 0));
+    bind(name, layer.parameters.back());
+  }
+  if (s.region) {
+    std::set<int> parameters;
+    for (const Statement& inner : s.region->body) {
+      if (inner.op != Op::Call) continue;
+      const std::vector<int>& own = program_.layers[inner.layer.id].parameters;
+      parameters.insert(own.begin(), own.end());
+    }
+    layer.parameters.assign(parameters.begin(), parameters.end());
+  }
+  program_.layers.push_back(std::move(layer));
+}
+
+void Builder::commit_results(Checked& checked) {
+  Statement& s = checked.statement;
+  int64_t behind = values_behind(s);
+  if (has_inner_tensors(program_, s)) {
+    for (const TensorInfo& tensor : checked.made) behind += values_in(tensor.type);
+    for (TensorInfo& tensor : checked.made) add_tensor(std::move(tensor), behind);
+  } else {
+    const bool is_alias = info(s.op).is_view || s.op == Op::Detach;
+    for (size_t i = 0; i < s.results.size(); ++i) {
+      s.results[i].id = add_tensor({s.results[i].text, std::move(checked.results[i])}, behind,
+                                   is_alias ? costs_[s.operands[0].id].aliases : -1);
+    }
+  }
+  for (const Name& result : s.results) bind(result.text, result.id);
+}
+
+// While a tensor has another name, `del` is given one that never exists.
+void Builder::commit_del(Name& name) {
+  names_.at(name.text).deleted = true;
+  if (--costs_[name.id].names > 0) name.id = add_tensor({name.text}, 0);
 }
 
 const Statement& Builder::commit(Checked checked) {
   Statement& s = checked.statement;
   total_values_ += checked.values;
-  if (s.is_declaration()) {
-    s.layer.id = static_cast<int>(program_.layers.size());
-    names_[s.layer.text] = {s.layer.id, true};
-    LayerInfo layer{s.layer.text, std::move(checked.signature), {}, s.op == Op::Subject};
-    for (size_t i = 0; i < checked.results.size(); ++i) {
-      const std::string name = layer.name + "." + layer.signature.parameters[i].name;
-      layer.parameters.push_back(bind_tensor(name, std::move(checked.results[i]), s));
-    }
-    program_.layers.push_back(std::move(layer));
-  }
-  for (size_t i = 0; i < s.results.size(); ++i) {
-    s.results[i].id = bind_tensor(s.results[i].text, std::move(checked.results[i]), s);
-  }
-  if (s.op == Op::Del) {
-    for (const Name& name : s.operands) names_.at(name.text).deleted = true;
-  }
+  s.is_declaration() ? commit_declaration(checked) : commit_results(checked);
+  if (s.op == Op::Del) std::ranges::for_each(s.operands, [&](Name& name) { commit_del(name); });
   return program_.statements.emplace_back(std::move(s));
 }
 

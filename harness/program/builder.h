@@ -19,12 +19,13 @@ class Builder {
     Types results;  // for a declaration, the parameters
     LayerSignature signature;
     int64_t values = 0;
+    std::vector<TensorInfo> made;  // by a call with inner tensors, whose results do have their ids
   };
 
   explicit Builder(SubjectLayer subject_layer);
 
-  // Throws StatementError.
-  Checked check(Statement statement) const;
+  // Throws StatementError. Leaves the program as it is.
+  Checked check(Statement statement);
   const Statement& commit(Checked checked);
   const Statement& add(Statement statement) { return commit(check(std::move(statement))); }
   bool try_add(Statement statement);
@@ -44,13 +45,21 @@ class Builder {
   struct Cost {
     int64_t behind;  // at least as many as a backward from this tensor records
     int aliases;     // index into alias_values_
+    int names = 0;   // that it has now: a region may return it under another
   };
 
   void resolve(Name& name, bool as_layer) const;
   void check_new_names(const Statement& statement) const;
   int64_t values_behind(const Statement& statement) const;
   int64_t values_recorded(const Checked& checked) const;
-  int bind_tensor(std::string name, TensorType type, const Statement& maker);
+  void check_support(const Statement& statement) const;
+  void check_declaration(Checked& checked) const;
+  void check_inner_tensors(Checked& checked);
+  int add_tensor(TensorInfo tensor, int64_t behind, int aliases = -1);
+  void bind(const std::string& name, int tensor);
+  void commit_declaration(Checked& checked);
+  void commit_results(Checked& checked);
+  void commit_del(Name& name);
 
   SubjectLayer subject_layer_;
   Program program_;

@@ -80,10 +80,11 @@ Data cotangent(const TensorType& root, const Options& options, uint32_t index) {
   }
 }
 
-Data parameter(const TensorType& type, int64_t seed, uint32_t index) {
-  const auto fan_in = static_cast<float>(std::max<int64_t>(type.shape.back(), 1));
-  const float scale = type.shape.size() > 1 ? 1 / std::sqrt(fan_in) : 0.1F;
-  return make(type, Layout::Dense, {seed, kFirstParameterStream + index, Fill::Normal, scale});
+Data parameter(const TensorType& type, int64_t seed, uint32_t index, bool is_gain) {
+  const float scale = parameter_scale(type.shape);
+  Data data = make(type, Layout::Dense, {seed, kFirstParameterStream + index, Fill::Normal, scale});
+  for (float& value : data.storage) value = is_gain ? 1 + value : value;
+  return data;
 }
 
 }  // namespace
@@ -92,6 +93,11 @@ void Data::store(void* to) const {
   const Shape flat{std::ssize(storage)};
   const Shape unit{1};
   View{to, dtype, flat, unit}.write(storage);
+}
+
+float parameter_scale(const Shape& shape) {
+  const auto fan_in = static_cast<float>(std::max<int64_t>(shape.back(), 1));
+  return shape.size() > 1 ? 1 / std::sqrt(fan_in) : 0.1F;
 }
 
 Data normal_data(const TensorType& type, int64_t seed, uint32_t stream) {
@@ -105,13 +111,14 @@ std::vector<Data> data_for(const Program& program, const Statement& s) {
   if (s.op == Op::Tensor) {
     const Source source{options.seed, 0, options.fill, static_cast<float>(options.scale)};
     data.push_back(make(program.type(s.results[0]), options.layout, source));
-  } else if (s.is_declaration()) {
+  } else if (s.is_declaration() && s.op != Op::Region) {
     const LayerInfo& layer = program.layers[s.layer.id];
     for (const int id : layer.parameters) {
       const TensorType& type = program.tensors[id].type;
       data.push_back(layer.signature.black_box
                          ? normal_data(type, options.seed, kFirstParameterStream + index())
-                         : parameter(type, options.seed, index()));
+                         : parameter(type, options.seed, index(),
+                                     layer.signature.parameters[index()].is_gain));
     }
   } else if (s.is_pass()) {
     for (const Name& root : s.operands) {

@@ -28,4 +28,7 @@ Data normal_data(const TensorType& type, int64_t seed, uint32_t stream);
 // has parameters of its own, and gets the noise to vary them by.
 std::vector<Data> data_for(const Program& program, const Statement& statement);
 
+// The spread of a built-in layer's initial values.
+float parameter_scale(const Shape& shape);
+
 }  // namespace gradsmith::harness

@@ -18,7 +18,10 @@ constexpr std::array kBools{"false"sv, "true"sv};
 constexpr std::array kFills{"normal"sv, "zeros"sv, "ones"sv, "outliers"sv};
 constexpr std::array kLayouts{"dense"sv, "transposed"sv, "sliced"sv, "expanded"sv};
 constexpr std::array kDTypes{"f32"sv, "bf16"sv, "f16"sv, "f64"sv};
-constexpr std::array kRecipes{"none"sv, "current"sv, "delayed"sv};
+constexpr std::array kRecipes{"none"sv, "current"sv, "delayed"sv, "mxfp8"sv, "block"sv};
+constexpr std::array kAmaxRules{"max"sv, "most_recent"sv};
+constexpr std::array kNorms{"layernorm"sv, "rmsnorm"sv};
+constexpr std::array kActivations{"gelu"sv, "relu"sv, "swiglu"sv};
 constexpr std::array kModes{"grad"sv, "no_grad"sv, "inference"sv};
 constexpr std::array kCotangents{"normal"sv, "ones"sv, "expanded"sv, "transposed"sv, "sliced"sv};
 
@@ -80,9 +83,6 @@ const Options kDefaults;
 void Field::set(Options& options, const Literal& value) const {
   if (try_set(options, value)) return;
   const std::string given = to_text(value);
-  if (this == &fields::kRecipe && (given == "mxfp8" || given == "block")) {
-    throw StatementError(fmt::format("recipe {} is not supported yet", given));
-  }
   const std::string wanted =
       words.empty() ? std::string(expects) : fmt::format("one of {}", fmt::join(words, ", "));
   throw StatementError(fmt::format("{} must be {}, not {}", name, wanted, given));
@@ -117,6 +117,15 @@ constexpr Field kIn = exact<&Options::in>("in", true, kWhole);
 constexpr Field kOut = exact<&Options::out>("out", true, kWhole);
 constexpr Field kBias = word<&Options::bias, kBools>("bias");
 constexpr Field kRecipe = word<&Options::recipe, kRecipes>("recipe");
+constexpr Field kFeatures = exact<&Options::in>("features", true, kWhole);
+constexpr Field kHidden = exact<&Options::out>("hidden", true, kWhole);
+constexpr Field kMargin = exact<&Options::margin>("margin", false, kWhole);
+constexpr Field kHistory = exact<&Options::history>("history", false, kWhole);
+constexpr Field kAmax = word<&Options::amax, kAmaxRules>("amax");
+constexpr Field kCache = word<&Options::cache, kBools>("cache");
+constexpr Field kNorm = word<&Options::norm, kNorms>("norm");
+constexpr Field kActivation = word<&Options::activation, kActivations>("activation");
+constexpr Field kReturnNorm = word<&Options::return_norm, kBools>("return_norm");
 constexpr Field kMode = word<&Options::mode, kModes>("mode");
 constexpr Field kCheckpoint = word<&Options::checkpoint, kBools>("checkpoint");
 constexpr Field kFp8 = word<&Options::fp8, kBools>("fp8");

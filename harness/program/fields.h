@@ -33,6 +33,8 @@ namespace fields {
 extern const Field kShape, kSeed, kFill, kScale, kLayout, kDType, kRequiresGrad;
 extern const Field kPosition, kBatch;
 extern const Field kIn, kOut, kBias, kRecipe, kMode, kCheckpoint, kFp8;
+extern const Field kFeatures, kHidden, kMargin, kHistory, kAmax, kCache;
+extern const Field kNorm, kActivation, kReturnNorm;
 extern const Field kStart, kEnd, kDim;
 extern const Field kRetainGraph, kCreateGraph, kAllowUnused, kGrad;
 extern const Field kFlag, kLr, kHookScale;

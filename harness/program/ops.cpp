@@ -190,7 +190,6 @@ Types black_box_outputs(const Program& program, const Statement& s, const BlackB
 }
 
 Types layer_outputs(const Program& program, const Statement& s) {
-  if (s.options.checkpoint) throw StatementError("checkpoint is not supported yet", "checkpoint");
   const LayerSignature& layer = program.layers[s.layer.id].signature;
   if (s.operands.size() != layer.input_features.size()) {
     throw StatementError(fmt::format("{} takes {} tensor(s), not {}", s.layer.text,
@@ -232,7 +231,8 @@ std::span<const OpInfo> all_ops() {
   static const std::vector<OpInfo> table{
     {Op::Tensor, "tensor", Takes::Nothing,
      {&kShape, &kSeed, &kFill, &kScale, &kLayout, &kDType, &kRequiresGrad}, "", fresh},
-    {Op::Linear, "linear", Takes::Nothing, {&kIn, &kOut, &kBias, &kRecipe, &kSeed}},
+    {Op::Linear, "linear", Takes::Nothing,
+     {&kIn, &kOut, &kBias, &kRecipe, &kSeed, &kMargin, &kHistory, &kAmax, &kCache}},
     {Op::Subject, "subject", Takes::Nothing, {&kSeed}},
     {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8}, "", layer_outputs},
     {Op::Add, "add", Takes::TwoTensors, {}, "{0} + {1}", elementwise},
@@ -269,6 +269,13 @@ std::span<const OpInfo> all_ops() {
     {Op::RetainGrad, "retain_grad", Takes::Tensor, {}, "{0}.retain_grad()"},
     {Op::Example, "example", Takes::Nothing, {&kPosition, &kBatch, &kSeed, &kRequiresGrad}, "",
      from_example},
+    {Op::LayerNormLinear, "layernorm_linear", Takes::Nothing,
+     {&kIn, &kOut, &kBias, &kRecipe, &kSeed, &kNorm, &kReturnNorm, &kMargin, &kHistory, &kAmax,
+      &kCache}},
+    {Op::LayerNormMlp, "layernorm_mlp", Takes::Nothing,
+     {&kFeatures, &kHidden, &kBias, &kRecipe, &kSeed, &kNorm, &kActivation, &kReturnNorm, &kMargin,
+      &kHistory, &kAmax, &kCache}},
+    {Op::Region, "region", Takes::Nothing, {}},
   };
   // clang-format on
   return table;
@@ -285,7 +292,8 @@ bool copies_operand(const Program& program, const Statement& statement, size_t o
       if (const BlackBox* box = black_box_of(program, statement)) {
         return box->traits.inplace || (box->is_random && !type(operand).dense);
       }
-      return !type(operand).dense && type(operand).shape.size() > 2;
+      return !program.layers[statement.layer.id].region && !type(operand).dense &&
+             type(operand).shape.size() > 2;
     case Op::Matmul: return type(0).shape.size() > 2 || type(1).shape.size() > 2;
     default: return false;
   }
@@ -304,18 +312,6 @@ Range range_of(const Options& options, const Shape& shape) {
   };
   const int64_t start = position(options.start);
   return {dim, start, std::max(start, position(options.end))};
-}
-
-LayerSignature linear_signature(const Options& options) {
-  LayerSignature linear{.type = "linear",
-                        .input_features = {options.in},
-                        .parameters = {{"weight", {options.out, options.in}}},
-                        .outputs = {{.features = options.out, .inputs = {0}, .parameters = {0}}}};
-  if (options.bias) {
-    linear.parameters.push_back({"bias", {options.out}});
-    linear.outputs[0].parameters.push_back(1);
-  }
-  return linear;
 }
 
 }  // namespace gradsmith::harness

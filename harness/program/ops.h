@@ -47,6 +47,4 @@ struct Range {
 };
 Range range_of(const Options& options, const Shape& shape);
 
-LayerSignature linear_signature(const Options& options);
-
 }  // namespace gradsmith::harness

@@ -61,20 +61,20 @@ Op choose_op(const Line& line, const Builder& builder) {
   const std::string callee(line.callee);
   if (line.is_del) return Op::Del;
   const auto ops = all_ops();
-  const auto op = std::ranges::find_if(
-      ops, [&](const OpInfo& each) { return each.name == callee && each.op != Op::Call; });
+  const auto op = std::ranges::find_if(ops, [&](const OpInfo& each) {
+    return each.name == callee && each.op != Op::Call && each.op != Op::Region;
+  });
   // A layer may have an op's name. It wins wherever the line looks like a call of it.
   const bool like_call =
       !line.targets.empty() && !line.arguments.empty() && is_name(line.arguments[0]);
   if (!line.declares_layer && builder.is_layer(callee) && (like_call || op == ops.end())) {
     return Op::Call;
   }
-  if (callee == "layernorm_linear" || callee == "layernorm_mlp") {
-    throw Error(callee + " is not supported yet", line.callee);
-  }
   const bool declares = op != ops.end() && Statement{op->op}.is_declaration();
   if (line.declares_layer && !declares) {
-    throw Error(callee + " is not a layer type; use linear or subject", line.callee);
+    throw Error(
+        callee + " is not a layer type; use linear, layernorm_linear, layernorm_mlp or subject",
+        line.callee);
   }
   if (op == ops.end()) throw Error(callee + " is neither an op nor a declared layer", line.callee);
   if (declares && !line.declares_layer) {
@@ -157,7 +157,10 @@ Statement to_statement(const Line& line, const Builder& builder) {
 
 std::string_view place_of(std::string_view word, const Line& line) {
   if (word.empty()) return line.callee;
-  if (word.starts_with('=')) return *std::ranges::find(line.targets, word.substr(1));
+  if (word.starts_with('=')) {
+    const auto bound = std::ranges::find(line.targets, word.substr(1));
+    return bound != line.targets.end() ? *bound : line.callee;
+  }
   for (const Argument& argument : line.arguments) {
     if (argument.keyword == word) return argument.keyword;
     if (argument.text == word) return argument.text;
@@ -168,17 +171,71 @@ std::string_view place_of(std::string_view word, const Line& line) {
   return target != line.targets.end() ? *target : line.callee;
 }
 
-void add_line(std::string_view text, int number, Builder& builder) {
-  const std::optional<Line> line = syntax::read_line(text);
-  if (!line) return;
-  try {
-    Statement statement = to_statement(*line, builder);
-    statement.line = number;
-    builder.add(std::move(statement));
-  } catch (const StatementError& error) {
-    throw Error(error.what(), place_of(error.culprit, *line));
+std::vector<std::string> names_in(const Line& line) {
+  std::vector<std::string> names;
+  for (const Argument& argument : line.arguments) {
+    if (!argument.keyword.empty())
+      throw Error("a region's inputs have no defaults", argument.keyword);
+    names.push_back(name(argument.text).text);
   }
+  return names;
 }
+
+// Feeds the builder line by line, but a region as a whole. Throws Error.
+class Reader {
+ public:
+  explicit Reader(const SubjectLayer& subject_layer) : builder_(subject_layer) {}
+
+  void add(const Line& line, int number) {
+    if (!open_.empty()) return add_to_region(line, number);
+    if (line.is_return || line.closes_region) throw Error("no region is open", line.callee);
+    open_ = {line};
+    if (line.opens_region) {
+      region_ = {.parameters = names_in(line)};
+      opened_at_ = number;
+    } else {
+      submit(to_statement(line, builder_), number);
+    }
+  }
+
+  Program finish() && {
+    if (!open_.empty()) throw Error("the region lacks its closing '}'", open_[0].callee);
+    return std::move(builder_).finish();
+  }
+
+ private:
+  void add_to_region(const Line& line, int number) {
+    const bool is_statement = !line.is_return && !line.closes_region;
+    if (line.opens_region) throw Error("a region cannot be declared in another", line.callee);
+    if (!region_.returned.empty() && (is_statement || line.is_return)) {
+      throw Error("expected '}' after return",
+                  line.targets.empty() ? line.callee : line.targets[0]);
+    }
+    open_.push_back(line);
+    if (line.is_return) region_.returned = names_in(line);
+    if (is_statement) region_.body.emplace_back(to_statement(line, builder_)).line = number;
+    if (!line.closes_region) return;
+    submit({.op = Op::Region,
+            .layer = name(open_[0].callee),
+            .region = std::make_shared<const Region>(std::move(region_))},
+           opened_at_);
+  }
+
+  void submit(Statement statement, int number) {
+    statement.line = number;
+    try {
+      builder_.add(std::move(statement));
+    } catch (const StatementError& error) {
+      throw Error(error.what(), place_of(error.culprit, open_.at(error.inner + 1)));
+    }
+    open_.clear();
+  }
+
+  Builder builder_;
+  std::vector<Line> open_;  // the lines of the statement being read
+  Region region_;
+  int opened_at_ = 0;
+};
 
 }  // namespace
 
@@ -188,22 +245,26 @@ Program parse(std::string_view text, const SubjectLayer& subject_layer, std::str
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw InputError(fmt::format("{}:1:1: the file is UTF-16; save it as UTF-8", file));
   }
-  Builder builder(subject_layer);
-  for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
-    try {
-      add_line(line, number, builder);
-    } catch (const Error& error) {
-      const auto column = error.place.data() - line.data() + 1;
-      throw InputError(fmt::format("{}:{}:{}: {}", file, number, column, error.what()));
+  Reader reader(subject_layer);
+  std::vector<const char*> starts;
+  try {
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+      starts.push_back(text.data());
+      text.remove_prefix(line.size());
+      text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+      if (const auto read = syntax::read_line(line))
+        reader.add(*read, static_cast<int>(starts.size()));
     }
+    Program program = std::move(reader).finish();
+    if (program.size() == 0)
+      throw InputError(fmt::format("{}:1:1: the program has no statements", file));
+    return program;
+  } catch (const Error& error) {
+    const auto next = std::ranges::upper_bound(starts, error.place.data());
+    throw InputError(fmt::format("{}:{}:{}: {}", file, next - starts.begin(),
+                                 error.place.data() - next[-1] + 1, error.what()));
   }
-  if (builder.program().statements.empty()) {
-    throw InputError(fmt::format("{}:1:1: the program has no statements", file));
-  }
-  return std::move(builder).finish();
 }
 
 Program parse_file(const std::filesystem::path& path, const SubjectLayer& subject_layer) {

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/program/text.h"
 
@@ -15,9 +17,16 @@ std::string joined(const std::vector<Name>& names) {
   return list;
 }
 
+std::string region_text(const std::string& name, const Region& region) {
+  std::string text = fmt::format("region {}({}) {{\n", name, fmt::join(region.parameters, ", "));
+  for (const Statement& s : region.body) text += "  " + to_text(s) + "\n";
+  return text + fmt::format("  return {}\n}}", fmt::join(region.returned, ", "));
+}
+
 }  // namespace
 
 std::string to_text(const Statement& s) {
+  if (s.op == Op::Region) return region_text(s.layer.text, *s.region);
   const OpInfo& op = info(s.op);
   std::string arguments = op.takes == Takes::Layer ? s.layer.text : joined(s.operands);
   if (s.op == Op::Del) return "del " + arguments;

@@ -28,10 +28,10 @@ enum class Op : uint8_t {
   ReluInPlace, Write, Detach, DetachInPlace,
   Backward, Grad, Del,
   RequiresGrad, Step, ZeroGrad, Train, Hook, RetainGrad,
-  Example,
+  Example, LayerNormLinear, LayerNormMlp, Region,
 };
 // clang-format on
-inline constexpr size_t kOpCount = static_cast<size_t>(Op::Example) + 1;
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::Region) + 1;
 
 // Only users' layers have more than the first two. No op computes on Other: integers, masks, FP8.
 enum class DType : uint8_t { F32, BF16, F16, F64, Other };
@@ -39,7 +39,10 @@ std::string_view to_text(DType dtype);
 
 enum class Fill : uint8_t { Normal, Zeros, Ones, Outliers };
 enum class Layout : uint8_t { Dense, Transposed, Sliced, Expanded };
-enum class Recipe : uint8_t { None, Current, Delayed };
+enum class Recipe : uint8_t { None, Current, Delayed, Mxfp8, Block };
+enum class AmaxRule : uint8_t { Max, MostRecent };
+enum class Norm : uint8_t { Layer, Rms };
+enum class Activation : uint8_t { Gelu, Relu, SwiGlu };
 enum class Mode : uint8_t { Grad, NoGrad, Inference };
 enum class Cotangent : uint8_t { Normal, Ones, Expanded, Transposed, Sliced };
 
@@ -59,6 +62,13 @@ struct Options {
   int64_t out = 0;
   bool bias = true;
   Recipe recipe = Recipe::Current;
+  int64_t margin = 0;
+  int64_t history = 16;
+  AmaxRule amax = AmaxRule::Max;
+  bool cache = false;
+  Norm norm = Norm::Layer;
+  Activation activation = Activation::Gelu;
+  bool return_norm = false;
   Mode mode = Mode::Grad;
   bool checkpoint = false;
   bool fp8 = true;
@@ -83,6 +93,8 @@ struct Name {
   int id = -1;
 };
 
+struct Region;
+
 struct Statement {
   Op op = Op::Tensor;
   std::vector<Name> results;
@@ -92,15 +104,40 @@ struct Statement {
   Options options;
   int line = 0;  // in its file, if it has one
 
-  bool is_declaration() const { return op == Op::Linear || op == Op::Subject; }
+  std::shared_ptr<const Region> region;  // the one declared
+
+  // The Builder fills these in for a call, with tensors that the program has no name for.
+  // A region's body, on this call's tensors and in the mode that each statement ends up in.
+  std::vector<Statement> inlined;
+  // What a norm layer computes, in order: norm, product, and for an MLP activation and product.
+  std::vector<int> stages;
+
+  bool is_declaration() const { return op == Op::Linear || op == Op::Subject || op > Op::Example; }
   bool is_leaf() const { return op == Op::Tensor || op == Op::Example; }
   bool is_pass() const { return op == Op::Backward || op == Op::Grad; }
   bool may_write() const {
     return is_pass() || op == Op::Call || op == Op::Write || op == Op::ReluInPlace ||
            op == Op::Step;
   }
+  bool can_be_in_region() const { return op >= Op::Call && (op <= Op::Split || op == Op::Detach); }
   bool keeps_graph() const { return options.retain_graph || options.create_graph; }
 };
+
+// Forward statements with names of their own.
+struct Region {
+  std::vector<std::string> parameters;
+  std::vector<Statement> body;
+  std::vector<std::string> returned;
+  int64_t inlined_size = 0;  // set by the Builder
+};
+
+// Statements share their regions, so an edit is made to a copy.
+template <class Edit>
+void edit_region(Statement& declaration, Edit edit) {
+  Region region = *declaration.region;
+  edit(region);
+  declaration.region = std::make_shared<const Region>(std::move(region));
+}
 
 struct TensorType {
   Shape shape;
@@ -118,12 +155,14 @@ struct LayerSignature {
   struct Parameter {
     std::string name;
     Shape shape;
+    bool is_gain = false;  // starts near one
   };
   struct Output {
     size_t like_input = 0;  // gives the leading sizes and the dtype
     int64_t features = 0;
     std::vector<size_t> inputs;  // those that its gradient reaches
     std::vector<size_t> parameters;
+    int fed_by = -1;  // a later output that it is computed from
   };
 
   std::string type;
@@ -132,6 +171,7 @@ struct LayerSignature {
   std::vector<Output> outputs;
   // For a user's layer. It gives the shapes, in place of the features.
   std::shared_ptr<const BlackBox> black_box;
+  std::vector<int64_t> stage_features;  // see Statement::stages
 };
 
 struct TensorInfo {
@@ -143,8 +183,9 @@ struct TensorInfo {
 struct LayerInfo {
   std::string name;
   LayerSignature signature;
-  std::vector<int> parameters;
+  std::vector<int> parameters;  // for a region, those of the layers that it calls
   bool is_subject = false;
+  std::shared_ptr<const Region> region;
 };
 
 // Always well-formed: only the Builder makes one.
@@ -167,6 +208,7 @@ struct StatementError : std::runtime_error {
   explicit StatementError(const std::string& message, std::string word = {})
       : std::runtime_error(message), culprit(std::move(word)) {}
   std::string culprit;
+  int inner = -1;  // in a region's declaration: the statement of the body, or one past for `return`
 };
 
 namespace limits {
@@ -174,6 +216,9 @@ inline constexpr int64_t kRank = 6;
 inline constexpr int64_t kTensorElements = int64_t{1} << 22;
 inline constexpr int64_t kTotalValues = int64_t{1} << 27;
 inline constexpr int64_t kStatements = 250'000;
+inline constexpr int64_t kRegionStatements = 1000;
+inline constexpr int64_t kHistory = 1024;
+inline constexpr int64_t kMargin = 32;
 inline constexpr int64_t kFileBytes = int64_t{32} << 20;
 }  // namespace limits
 

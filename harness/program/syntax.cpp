@@ -17,16 +17,27 @@ class LineReader {
   std::optional<Line> read() {
     if (token_.empty()) return std::nullopt;
     Line line;
+    if (token_ == "}") {
+      line.callee = token_;
+      line.closes_region = accept("}");
+      if (!token_.empty()) fail("the end of the line");
+      return line;
+    }
     const std::string_view first = word("a statement");
-    // No word is reserved: these three are keywords only before another word.
+    // No word is reserved: these four are keywords only before another word.
     const bool keyword = is_word(token_);
-    if (keyword && first == "region") throw Error("region is not supported yet", first);
-    if (keyword && first == "del") {
-      line.is_del = true;
+    if (keyword && first == "region") {
+      line.opens_region = true;
+      line.callee = word("the region's name");
+      read_arguments(line);
+      if (!accept("{")) fail("'{'");
+    } else if (keyword && (first == "del" || first == "return")) {
+      (first == "del" ? line.is_del : line.is_return) = true;
       line.callee = first;
       do {
         line.arguments.push_back({.text = word("a tensor's name")});
       } while (accept(","));
+      line.closes_region = line.is_return && accept("}");
     } else {
       line.declares_layer = keyword && first == "layer";
       line.callee = line.declares_layer ? word("the layer's name") : first;

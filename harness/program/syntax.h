@@ -20,6 +20,9 @@ struct Argument {
 struct Line {
   bool declares_layer = false;
   bool is_del = false;
+  bool opens_region = false;  // the callee is its name
+  bool is_return = false;
+  bool closes_region = false;  // alone, or after `return`
   std::vector<std::string_view> targets;
   std::string_view callee;
   std::vector<Argument> arguments;

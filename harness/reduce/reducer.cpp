@@ -9,26 +9,11 @@
 #include "gradsmith/harness/program/builder.h"
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/reduce/edits.h"
 #include "gradsmith/harness/trace/trace.h"
 
 namespace gradsmith::harness {
 namespace {
-
-using Statements = std::vector<Statement>;
-
-void replace_uses(Statements& statements, const std::string& from, const std::string& to) {
-  for (Statement& s : statements) {
-    if (s.op == Op::Call || info(s.op).takes == Takes::Layer) {
-      if (s.layer.text == from) s.layer.text = to;
-    }
-    for (auto* names : {&s.operands, &s.inputs}) {
-      for (Name& name : *names) {
-        if (name.text == from && s.op != Op::Del) name.text = to;
-        if (name.text.starts_with(from + ".")) name.text.replace(0, from.size(), to);
-      }
-    }
-  }
-}
 
 class Reducer {
  public:
@@ -56,13 +41,14 @@ class Reducer {
       changed_ = false;
       delete_statements();
       for_each_statement(&Reducer::drop_names);
+      for_each_statement(&Reducer::simplify);
       for_each_statement(&Reducer::bypass);
       for_each_statement(&Reducer::merge_with_earlier);
       for_each_statement(&Reducer::reset_options);
       for_each_statement(&Reducer::grad_to_backward);
       for_each_statement(&Reducer::replace_by_leaf);
       for_each_statement(&Reducer::drop_dimension);
-      best_.black_box ? shrink_batches() : shrink_sizes();
+      best_.black_box && !best_.black_box->is_compiler ? shrink_batches() : shrink_sizes();
     } while (changed_ && attempts_ > 0);
     for_each_statement(&Reducer::feed_with_leaves);
     attempts_ = 1;
@@ -124,6 +110,12 @@ class Reducer {
         if (s.op == Op::Grad) edited.results.erase(edited.results.begin() + i);
       };
       if (attempt_edit(index, drop)) return;
+    }
+  }
+
+  void simplify(int index) {
+    for (Statements& candidate : simpler_layers(best_.statements, index)) {
+      if (attempt(std::move(candidate))) return;
     }
   }
 
@@ -236,12 +228,12 @@ class Reducer {
       for (const int64_t smaller : {int64_t{2}, int64_t{3}, size / 2}) {
         if (smaller >= size || smaller < 2) continue;
         Statements statements = best_.statements;
-        for (Statement& s : statements) {
+        edit_all(statements, [&](Statement& s) {
           std::ranges::replace(s.options.shape, size, smaller);
           for (int64_t* value : {&s.options.in, &s.options.out, &s.options.end}) {
             if (*value == size) *value = smaller;
           }
-        }
+        });
         if (attempt(std::move(statements))) break;
       }
     }
@@ -270,17 +262,14 @@ class Reducer {
   void rename() {
     std::map<std::string, std::string> names;
     std::map<char, int> counts;
-    const auto rewrite = [&](Name& name) {
-      const std::string stem = name.text.substr(0, name.text.find('.'));
+    const auto rewrite = [&](std::string& name) {
+      const std::string stem = name.substr(0, name.find('.'));
       if (stem.size() < 2 || stem.find_first_not_of("0123456789", 1) != std::string::npos) return;
       if (!names.contains(stem)) names[stem] = stem[0] + std::to_string(++counts[stem[0]]);
-      name.text.replace(0, stem.size(), names[stem]);
+      name.replace(0, stem.size(), names[stem]);
     };
     Statements statements = best_.statements;
-    for (Statement& s : statements) {
-      rewrite(s.layer);
-      for (auto* list : {&s.results, &s.operands, &s.inputs}) std::ranges::for_each(*list, rewrite);
-    }
+    for (Statement& s : statements) edit_names(s, rewrite);
     attempt(std::move(statements));
   }
 

@@ -36,6 +36,7 @@ std::string to_json(const Report& report) {
   }
   json["comparisons"] = {{"made", tally.compared}, {"skipped", tally.skipped}};
   json["programs_with_layer_gradient"] = tally.with_layer_gradient;
+  if (report.compiles) json["graphs_compiled"] = tally.graphs_compiled;
   for (size_t i = 0; i < kContractNames.size(); ++i) {
     json["contract"][kContractNames[i]] = tally.contracts[i];
   }

@@ -45,6 +45,7 @@ struct Report {
   std::vector<std::string> warnings;
   std::vector<std::string> caveats;  // what this run cannot see
   bool interrupted = false;
+  bool compiles = false;  // the subject is a compiler
   std::vector<Note> notes;
   std::vector<std::string> errors;  // what was wrong with the input
 };

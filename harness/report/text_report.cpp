@@ -12,6 +12,13 @@ std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+// A region's further lines start under its first.
+std::string listed(const Statement& statement) {
+  std::string text;
+  for (const char c : to_text(statement)) (text += c) += c == '\n' ? "       " : "";
+  return text;
+}
+
 std::string verdict(const Report& report) {
   const Tally& tally = report.tally;
   std::string text = "PASS: no findings";
@@ -40,6 +47,9 @@ void require_substance(const Report& report, bool needs_gradient) {
   if (tally.count(Verdict::Pass) == 0) {
     throw InputError("no program could be judged, which is not a pass" + cause);
   }
+  if (report.compiles && tally.graphs_compiled == 0) {
+    throw InputError("no graph was compiled, which is not a pass");
+  }
   if (needs_gradient && tally.with_layer_gradient == 0) {
     std::string text = "no gradient of the layer could be compared, which is not a pass" + cause;
     for (const std::string& caveat : report.caveats) text += "\n" + caveat;
@@ -51,7 +61,7 @@ std::string to_text(const ReportedFinding& found) {
   std::string text = fmt::format("{} in {}\n", to_text(found.finding.kind), found.source);
   for (int index = 0; index < found.program.size(); ++index) {
     text += fmt::format("{} {:3}  {}\n", index == found.finding.statement ? '>' : ' ', index + 1,
-                        to_text(found.program.statements[index]));
+                        listed(found.program.statements[index]));
   }
   if (found.finding.statement >= found.program.size()) text += ">      (end of the program)\n";
   return text + fmt::format("  {}\n  signature: {}\n", on_one_line(found.finding.message),
@@ -95,6 +105,8 @@ std::string to_text(const Report& report) {
       fmt::format("  {} compared, {} of them in part skipped; {} with a gradient through a layer\n",
                   counted(tally.compared, "tensor"), tally.skipped,
                   counted(tally.with_layer_gradient, "program"));
+  if (report.compiles)
+    text += fmt::format("  {} compiled\n", counted(tally.graphs_compiled, "graph"));
   if (tally.refused > 0) {
     text += fmt::format("  {} raised on both sides, which left {} not run\n",
                         counted(tally.refused, "statement"), tally.not_run);

@@ -1,11 +1,11 @@
 #include "gradsmith/harness/repro/history.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
+#include <map>
 #include <set>
+#include <utility>
 
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/data.h"
@@ -13,17 +13,6 @@
 
 namespace gradsmith::harness {
 namespace {
-
-using Texts = std::vector<std::string>;
-
-template <class... Arguments>
-std::string fill(std::string_view form, Arguments&&... arguments) {
-  return fmt::format(fmt::runtime(form), std::forward<Arguments>(arguments)...);
-}
-
-std::string_view dtype_name(const Dialect& d, DType dtype) {
-  return std::array{d.f32, d.bf16, d.f16, d.f64}[static_cast<size_t>(dtype)];
-}
 
 class HistoryWriter {
  public:
@@ -50,15 +39,12 @@ class HistoryWriter {
   }
 
  private:
-  std::string indented(std::string_view text) const {
-    std::string result(d_.indent);
-    for (const char c : text) (result += c) += c == '\n' ? d_.indent : "";
-    return result;
-  }
+  std::string indented(std::string_view text) const { return w_.indented(text); }
 
   std::string name(int tensor) const {
     const TensorInfo& info = program_.tensors[tensor];
     if (info.layer < 0) return identifier(info.name);
+    if (box_.is_compiler) return parameter_identifier(info.name);
     const LayerInfo& layer = program_.layers[info.layer];
     return w_.member(identifier(layer.name), box_, tensor - layer.parameters[0], false);
   }
@@ -140,44 +126,34 @@ class HistoryWriter {
     return s.options.requires_grad ? text + ".requires_grad_()" : text;
   }
 
-  Texts operands(const Statement& s) const {
-    Texts texts = names(s.operands);
-    for (size_t i = 0; i < texts.size(); ++i) {
-      if (copies_operand(program_, s, i)) texts[i] = fill(d_.dense_copy, texts[i]);
-    }
-    return texts;
-  }
+  Texts operands(const Statement& s) const { return w_.operands(program_, s, names(s.operands)); }
 
   std::string plain_op(const Statement& s) {
-    Texts in = operands(s);
-    in.resize(2);
-    const Shape& shape = program_.type(s.operands[0]).shape;
-    const auto range = [&] { return range_of(s.options, shape); };
-    const auto result = [&](const std::string& value) {
-      return bind(name(s.results[0].id), value);
-    };
-    switch (s.op) {
-      case Op::Gelu: return result(fill(d_.gelu, in[0]));
-      case Op::Clone: return result(fill(d_.dense_copy, in[0]));
-      case Op::Transpose: return result(in[0] + (shape.size() < 2 ? ".t()" : ".transpose(-2, -1)"));
-      case Op::Reshape:
-        return result(
-            fmt::format("{}.reshape({})", in[0], w_.list(program_.type(s.results[0]).shape)));
-      case Op::Slice:
-        return result(fmt::format("{}.narrow({}, {}, {})", in[0], range().dim, range().start,
-                                  range().end - range().start));
-      case Op::Cat: return result(fmt::format("{}cat({}, {})", d_.torch, w_.list(in), range().dim));
-      case Op::Split: {
-        const int64_t size = shape[range().dim];
-        return bind_all(names(s.results),
-                        fmt::format("{}.split_with_sizes({}, {})", in[0],
-                                    w_.list(Shape{size - size / 2, size / 2}), range().dim));
-      }
-      default: {
-        const std::string code = fill(info(s.op).code, in[0], in[1]);
-        return s.results.empty() ? code + std::string(d_.end) : result(code);
-      }
+    const std::string code = w_.plain_op(program_, s, names(s.operands));
+    if (s.results.empty()) return code + std::string(d_.end);
+    return s.results.size() == 1 ? bind(name(s.results[0].id), code)
+                                 : bind_all(names(s.results), code);
+  }
+
+  std::string declare_linear(const Statement& s) {
+    Texts lines;
+    for (const int id : program_.layers[s.layer.id].parameters) {
+      const TensorType& type = program_.tensors[id].type;
+      const auto stream = static_cast<uint32_t>(kFirstParameterStream + lines.size());
+      const Options options{.seed = s.options.seed, .scale = parameter_scale(type.shape)};
+      lines.push_back(bind(name(id), data(type, options, stream) + ".requires_grad_()"));
     }
+    return fmt::to_string(fmt::join(lines, "\n"));
+  }
+
+  // A region is defined where it is first needed with this body.
+  std::string call_plain(const Statement& s) {
+    const std::string code = w_.plain_call(program_, s, names(s.operands));
+    if (!program_.layers[s.layer.id].region)
+      return w_.in_mode(s, bind(name(s.results[0].id), code));
+    const std::string definition = "@call\n" + w_.region(program_, s) + "\n\n";
+    const bool is_known = std::exchange(definitions_[s.layer.id], definition) == definition;
+    return (is_known ? "" : definition) + w_.in_mode(s, bind_all(names(s.results), code));
   }
 
   std::string call(const Statement& s, int index) {
@@ -193,8 +169,7 @@ class HistoryWriter {
     for (size_t i = 0; i < results.size(); ++i) {
       if (box_.outputs[i].is_alias) text += "\n" + bind(results[i], results[i] + ".clone()");
     }
-    if (s.options.mode == Mode::Grad) return text;
-    return fill(s.options.mode == Mode::NoGrad ? d_.no_grad : d_.inference, indented(text));
+    return w_.in_mode(s, text);
   }
 
   std::string pass(const Statement& s, int index) {
@@ -264,8 +239,10 @@ class HistoryWriter {
     switch (s.op) {
       case Op::Tensor:
       case Op::Example: return bind(name(s.results[0].id), leaf(s));
-      case Op::Subject: ++layers_; return "";
-      case Op::Call: return call(s, index);
+      case Op::Subject:
+      case Op::Region: ++layers_; return "";
+      case Op::Linear: ++layers_; return declare_linear(s);
+      case Op::Call: return box_.is_compiler ? call_plain(s) : call(s, index);
       case Op::Backward:
       case Op::Grad: return pass(s, index);
       case Op::Write: return write(s.operands[0].id);
@@ -278,7 +255,9 @@ class HistoryWriter {
         return fill(d_.no_grad,
                     indented(fill(d_.step, w_.list(parameters(s.layer.id)), options.lr)));
       case Op::ZeroGrad: return fill(d_.clear_grads, w_.list(parameters(s.layer.id)));
-      case Op::Train: return fill(d_.train, identifier(s.layer.text), w_.flag(options.flag));
+      case Op::Train:
+        return box_.is_compiler ? ""
+                                : fill(d_.train, identifier(s.layer.text), w_.flag(options.flag));
       default: return plain_op(s);
     }
   }
@@ -309,7 +288,7 @@ class HistoryWriter {
     const TensorType& type = program_.tensors[tensor].type;
     const std::string x = name(tensor);
     if (type.dtype == DType::Other) return;
-    expect(fill(d_.has_type, x, w_.list(type.shape), dtype_name(d_, type.dtype)),
+    expect(fill(d_.has_type, x, w_.list(type.shape), w_.name_of(type.dtype)),
            "wrong shape or dtype");
   }
 
@@ -387,50 +366,13 @@ class HistoryWriter {
   const Dialect& d_;
   Texts lines_;
   std::set<std::string> bound_;
+  std::map<int, std::string> definitions_;  // by region
   std::set<int> alive_;
   std::set<int> leaves_;  // trainable, and alive
   int layers_ = 0;
 };
 
 }  // namespace
-
-std::string Wording::list(const Texts& items) const {
-  return fill(dialect.list, fmt::join(items, ", "));
-}
-std::string Wording::list(const Shape& shape) const {
-  return fill(dialect.list, fmt::join(shape, ", "));
-}
-
-std::string Wording::names(const BlackBox& box, size_t member, bool is_buffer) const {
-  const BlackBox::Member& each = (is_buffer ? box.buffers : box.parameters)[member];
-  Texts both{quoted(each.name)};
-  if (!each.name_in_reference.empty() && each.name_in_reference != each.name) {
-    both.push_back(quoted(each.name_in_reference));
-  }
-  return list(both);
-}
-
-std::string Wording::member(const std::string& layer, const BlackBox& box, size_t index,
-                            bool is_buffer) const {
-  return fill(dialect.member, layer, names(box, index, is_buffer));
-}
-
-std::string Wording::placed(const std::string& tensor, DType dtype) const {
-  const std::string cast =
-      dtype == DType::F32 ? "" : fmt::format(".to({})", dtype_name(dialect, dtype));
-  return tensor + cast + (device.empty() ? "" : ".to(" + quoted(device) + ")");
-}
-
-std::string identifier(const std::string& name) {
-  const bool is_plain = name[0] != '_' &&
-                        name.find_first_not_of("0123456789", 1) == std::string::npos &&
-                        name != "p" && name != "t" && name != "g";
-  return is_plain ? name : name + "_";
-}
-
-std::string quoted(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 std::string history_of(const ReportedFinding& found, const Wording& wording) {
   return HistoryWriter(found, wording).run();

@@ -31,10 +31,11 @@ class ReproWriter {
     const bool compares = evidence_.test == Test::Close;
     std::string layers;
     for (const LayerInfo& layer : program_.layers) {
-      layers += fmt::format(runtime(d_.layer_argument), identifier(layer.name));
+      if (layer.is_subject)
+        layers += fmt::format(runtime(d_.layer_argument), identifier(layer.name));
     }
-    std::string text = build();
-    if (compares) text += copy();
+    std::string text = box_.is_compiler ? "" : build();
+    if (compares && !box_.is_compiler) text += copy();
     if (compares && evidence_.replayed) text += fresh();
     if (evidence_.test == Test::Memory) text += d_.counting;
     text += fmt::format(runtime(d_.history), arg("layers", layers),
@@ -118,11 +119,13 @@ class ReproWriter {
         arg("parameters", members(true, false)), arg("buffers", members(false, true)));
   }
 
+  std::string_view caller() const { return box_.is_compiler ? "compiled" : "call_layer"; }
+
   // `form` turns a new layer, {0}, or its name, {1}, into an argument.
   std::string run_history(std::string_view call, std::string_view form) const {
     std::string text = fmt::format("run_history({}", call);
     for (const Statement& s : program_.statements) {
-      if (!s.is_declaration()) continue;
+      if (s.op != Op::Subject) continue;
       text += ", " + fmt::format(runtime(form), fmt::format("build_layer({})", s.options.seed),
                                  identifier(s.layer.text));
     }
@@ -132,13 +135,13 @@ class ReproWriter {
   std::string memory_ending(std::string_view form) const {
     std::string layers;
     for (const Statement& s : program_.statements) {
-      if (!s.is_declaration()) continue;
+      if (s.op != Op::Subject) continue;
       layers += fmt::format(runtime(d_.layer), identifier(s.layer.text),
                             fmt::format("build_layer({})", s.options.seed));
     }
     return fmt::format(runtime(form), arg("layers", layers),
-                       arg("run", run_history("call_layer", "{1}")),
-                       arg("warm_up", run_history("call_layer", "{0}")));
+                       arg("run", run_history(caller(), "{1}")),
+                       arg("warm_up", run_history(caller(), "{0}")));
   }
 
   std::string ending() const {
@@ -151,10 +154,12 @@ class ReproWriter {
     }
     std::string text(evidence_.saw_nan ? d_.poison : "");
     if (found_.finding.kind == Kind::Hang) text += d_.alarm;
-    const std::string actual = run_history("call_layer", "{0}");
+    const std::string actual = run_history(caller(), "{0}");
     if (evidence_.test != Test::Close) return text + fmt::format(runtime(d_.run), actual);
     const std::string expected =
-        run_history(evidence_.replayed ? "call_fresh" : "call_layer", "copy_layer({0})");
+        box_.is_compiler
+            ? run_history("lambda region: region", "")
+            : run_history(evidence_.replayed ? "call_fresh" : "call_layer", "copy_layer({0})");
     return text + fmt::format(runtime(d_.compare), arg("actual", actual), arg("expected", expected),
                               arg("allowed", evidence_.allowed));
   }
@@ -172,7 +177,10 @@ class ReproWriter {
 }  // namespace
 
 std::string repro(const ReportedFinding& found, const ReproSource& source) {
-  if (std::ranges::count(found.program.statements, Op::Linear, &Statement::op) > 0) return "";
+  const Program& program = found.program;
+  const bool is_plain =
+      program.black_box->is_compiler || std::ranges::all_of(program.layers, &LayerInfo::is_subject);
+  if (!is_plain) return "";
   return ReproWriter(found, source).run();
 }
 

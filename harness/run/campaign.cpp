@@ -38,7 +38,10 @@ Campaign::Campaign(const Subject& subject, std::optional<Seconds> patience,
       runner_(new_runner()),
       triage_(subject, *runner_, is_interrupted_) {
   report_.subject = subject.name;
-  if (const BlackBox* box = subject.black_box()) report_.caveats = box->caveats;
+  if (const BlackBox* box = subject.black_box()) {
+    report_.caveats = box->caveats;
+    report_.compiles = box->is_compiler;
+  }
 }
 
 std::unique_ptr<Runner> Campaign::new_runner() const {

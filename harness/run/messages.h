@@ -14,7 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evidence, test, key, allowed, saw_nan, replay
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, kind, statement, layer, role, error, message, trait,
                                    evidence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, statements, refused, not_run, compared, skipped,
-                                   with_layer_gradient, ops, contracts, verdicts)
+                                   with_layer_gradient, graphs_compiled, ops, contracts, verdicts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judgement, verdict, findings, reason, reason_at, tally)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traits, once_differentiable, inplace, persistent_state, one_node)

@@ -49,18 +49,21 @@ class Recorder final : public Witness {
     return guided->get();
   }
 
-  void observe_cast(int call, CastRole role, float scale, std::span<const uint8_t> codes) override {
+  void observe_cast(const Cast& cast) override {
     const auto canonical = [](uint8_t code) {
       const int body = code & 0x7F;
       return static_cast<float>(body == 0 || body == 0x7F ? body : code);
     };
-    std::vector<float> numbers(codes.size());
-    std::ranges::transform(codes, numbers.begin(), canonical);
-    const Shape size{std::ssize(numbers)};
-    const Shape unit{1};
-    observe({Aspect::Scale, call, static_cast<int>(role)}, {&scale}, {});
-    observe({Aspect::Codes, call, static_cast<int>(role)}, {numbers.data(), DType::F32, size, unit},
-            {});
+    std::vector<float> numbers(cast.codes.size());
+    std::ranges::transform(cast.codes, numbers.begin(), canonical);
+    const int detail = 2 * static_cast<int>(cast.role) + (cast.along_columns ? 1 : 0);
+    const auto show = [&](Aspect aspect, std::span<float> values) {
+      const Shape size{std::ssize(values)};
+      const Shape unit{1};
+      observe({aspect, cast.product, detail}, {values.data(), DType::F32, size, unit}, {});
+    };
+    show(Aspect::Scale, cast.scales);
+    show(Aspect::Codes, numbers);
   }
 
   void observe_lapse(Lapse lapse) override {
@@ -209,7 +212,7 @@ class Recorder final : public Witness {
 
   void record_result(const Statement& s, size_t position) {
     const int tensor = s.results[position].id;
-    tensor_count_ = tensor + 1;
+    tensor_count_ = std::max(tensor_count_, tensor + 1);
     if (!session_->has(tensor)) return;
     const View view = session_->value(tensor);
     const Key key{Aspect::Value, tensor};
@@ -231,7 +234,7 @@ class Recorder final : public Witness {
     if (s.is_declaration()) {
       if (step_->status != Status::Done) return;
       layer_count_ = s.layer.id + 1;
-      if (!named.empty()) tensor_count_ = named.back() + 1;
+      if (!named.empty()) tensor_count_ = std::max(tensor_count_, named.back() + 1);
     }
     if (s.op == Op::RequiresGrad) watch(s.operands[0].id);
     if (step_->status == Status::Done) {
@@ -311,6 +314,7 @@ class Recorder final : public Witness {
       for (const int parameter : layer.parameters) session_->drop(parameter);
     }
     session_->drop_layers();
+    trace_.graphs_compiled = session_->graphs_compiled();
     trace_.blocks = session_->blocks();
     for (const auto& [block, tensor] : result_blocks_) {
       if (block >= trace_.blocks.size()) continue;

@@ -23,6 +23,14 @@ inline constexpr int kRecentLayers = 16;
 // How far each element may be from another correct implementation's. Only called on a difference.
 using BoundFn = std::function<std::vector<float>()>;
 
+struct Cast {
+  int product;  // the tensor that the linear computes
+  CastRole role;
+  bool along_columns;  // it is a second copy, whose blocks lie the other way
+  std::span<float> scales;
+  std::span<const uint8_t> codes;
+};
+
 // Takes what a session sees in the middle of a statement.
 class Witness {
  public:
@@ -30,8 +38,7 @@ class Witness {
   // Returns the subject's values if this is the oracle and they differ. The oracle goes on from
   // those, so that every comparison spans one op.
   virtual const std::vector<float>* observe(Key key, const View& view, const BoundFn& bound) = 0;
-  virtual void observe_cast(int call, CastRole role, float scale,
-                            std::span<const uint8_t> codes) = 0;
+  virtual void observe_cast(const Cast& cast) = 0;
   virtual void observe_lapse(Lapse lapse) = 0;
   // For an oracle: whether the subject refused the present statement.
   virtual bool subject_raised() const = 0;
@@ -72,6 +79,7 @@ class Session {
   virtual void set_grad(int /*tensor*/, const std::vector<float>& /*values*/) {}
   virtual void name_holders() {}
   virtual void collect_garbage() {}
+  virtual int64_t graphs_compiled() const { return 0; }
 };
 
 // The witness is null for a run that nobody watches.

@@ -37,13 +37,15 @@ struct Interrupted : std::exception {};
 enum class CastRole : uint8_t { Input, Weight, Gradient };
 
 enum class Aspect : uint8_t {
-  Value,      // id: a tensor
-  Grad,       // id: a tensor, whose `.grad` this is
-  Arrival,    // id: a tensor that a gradient reached; detail: which of its histories
-  Cotangent,  // id: a root's position; the cotangent as the pass left it
-  Scale,      // id: the call's statement; detail: a CastRole
-  Codes,      // likewise; each byte as a number, with -0 and NaN made canonical
-  Buffer,     // id: a layer; detail: which buffer
+  Value,         // id: a tensor
+  Grad,          // id: a tensor, whose `.grad` this is
+  Arrival,       // id: a tensor that a gradient reached; detail: which of its histories
+  Cotangent,     // id: a root's position; the cotangent as the pass left it
+  Scale,         // id: the result of the linear; detail: twice the CastRole, +1 along columns
+  Codes,         // likewise; each byte as a number, with -0 and NaN made canonical
+  Buffer,        // id: a layer; detail: which buffer
+  Inner,         // id: a tensor, as a region or a norm layer computed it
+  InnerArrival,  // likewise, its gradient
 };
 
 struct Key {
@@ -98,9 +100,10 @@ struct Block {
   int64_t bytes = 0;
   int born = 0;
   int died = kNever;
-  bool emptied = false;    // freed while tensors still pointed at it
-  bool is_result = false;  // the storage of one of its statement's results, or of a `.grad`
-  bool is_owned = false;   // the storage of a parameter or buffer
+  bool emptied = false;  // freed while tensors still pointed at it
+  bool is_result =
+      false;  // the storage of one of its statement's results, of a `.grad` or of a cached weight
+  bool is_owned = false;   // the storage of a parameter, buffer or present cache
   bool collected = false;  // freed by the collector
   int tensor = -1;         // the result, if the program has a name for it
   std::string holder;      // such as "module.last_input", if that is known
@@ -113,6 +116,7 @@ struct Trace {
   // they stop rising.
   std::vector<int64_t> bytes_by_round;
   bool still_growing = false;  // when the repeats ran out
+  int64_t graphs_compiled = 0;
 };
 
 }  // namespace gradsmith::harness

@@ -197,12 +197,13 @@ class GraphTask {
     }
   }
 
-  Tensors differentiate(const std::shared_ptr<Node>& node, const Tensors& grads) const {
-    Tensors saved = detail::unpack_saved(node);
-    if (std::ranges::none_of(grads, &Tensor::defined)) return Tensors(node->inputs.size());
+  Tensors differentiate(const std::shared_ptr<Node>& node, const Tensors& grads) {
     std::vector<bool> wanted_inputs;
     wanted_inputs.reserve(node->inputs.size());
     for (const Edge& edge : node->inputs) wanted_inputs.push_back(wanted(edge));
+    Tensors saved = detail::unpack_saved(node, wanted_inputs, replays_);
+    if (std::ranges::none_of(grads, &Tensor::defined)) return Tensors(node->inputs.size());
+
     const BackwardContext context(*node, std::move(saved), std::move(wanted_inputs));
     Tensors input_grads = node->function->backward(context, grads);
     require(input_grads.size() == node->inputs.size(), ErrorCode::InvalidArgument,
@@ -218,6 +219,7 @@ class GraphTask {
   std::unordered_map<const Node*, Work> work_;
   std::priority_queue<Work*, std::vector<Work*>, RunsLater> ready_;
   Tensors results_;
+  detail::Replays replays_;
 };
 
 }  // namespace

@@ -60,11 +60,12 @@ class NoSecondDerivative final : public Function {
 }  // namespace
 
 bool ForwardContext::needs_grad(size_t input) const {
+  if (replayed_needs_ != nullptr) return replayed_needs_->at(input);
   return node_ != nullptr && node_->inputs.at(input).node != nullptr;
 }
 
 void ForwardContext::save(const Tensor& tensor) {
-  if (node_ == nullptr) return;
+  if (node_ == nullptr && replayed_needs_ == nullptr) return;
   require(!tensor.defined() || !tensor.storage().is_inference(), ErrorCode::Inference,
           "an inference tensor cannot be saved for backward; clone it first");
   saved_.push_back(tensor);
@@ -107,8 +108,10 @@ Tensors apply_function(std::unique_ptr<Function> function, const Tensors& inputs
     device = &input.device();
   }
   const std::shared_ptr<Node> node = node_for(inputs);
+  const detail::Tape::Call on_tape(inputs, node);
   ForwardContext context;
   context.node_ = node.get();
+  context.replayed_needs_ = on_tape.replayed_needs();
   Tensors outputs;
   {
     const NoGrad no_grad;
@@ -118,6 +121,7 @@ Tensors apply_function(std::unique_ptr<Function> function, const Tensors& inputs
     require(output.defined(), ErrorCode::InvalidArgument, "forward returned an undefined tensor");
     if (!index_of(context.dirty_, output)) settle_aliasing(output, inputs, outputs.size() == 1);
   }
+  if (context.replayed_needs_ != nullptr) on_tape.keep_replayed(context.saved_);
   if (!node) return outputs;
 
   node->function = std::move(function);

@@ -34,7 +34,8 @@ class ForwardContext {
 
  private:
   friend Tensors apply_function(std::unique_ptr<Function> function, const Tensors& inputs);
-  detail::Node* node_ = nullptr;  // null when nothing is being recorded
+  detail::Node* node_ = nullptr;                       // null when nothing is being recorded
+  const std::vector<bool>* replayed_needs_ = nullptr;  // in a checkpoint's recompute
   Tensors saved_;
   Tensors dirty_;
   std::vector<size_t> constant_outputs_;
@@ -72,6 +73,10 @@ class Function {
   // never all of them. The engine sums away broadcasting and converts dtypes. It is const because
   // a retained graph runs it again.
   virtual Tensors backward(const BackwardContext& context, const Tensors& grads) const = 0;
+
+  // For a function that stands for several ops. A saved tensor that a pass for the `wanted` inputs
+  // does not read is neither checked nor handed to backward.
+  virtual bool reads(size_t /*saved*/, const std::vector<bool>& /*wanted*/) const { return true; }
 };
 
 // Applies a function that has one output.

@@ -72,33 +72,34 @@ void attach(const Tensor& tensor, const std::shared_ptr<Node>& node) {
   node->slots.push_back(std::move(slot));
 }
 
-Tensors unpack_saved(const std::shared_ptr<Node>& node) {
+Tensors unpack_saved(const std::shared_ptr<Node>& node, const std::vector<bool>& wanted,
+                     Replays& replays) {
   require(!node->freed, ErrorCode::Freed,
           "an earlier backward freed this graph's saved tensors; pass retain_graph to that one");
-  Tensors tensors;
-  tensors.reserve(node->saved.size());
-  for (const SavedTensor& saved : node->saved) {
-    // First, as in PyTorch: looking at a view's history re-attaches it to its base.
-    const bool has_history = saved.tensor.defined() && history(saved.tensor).node;
-    require(has_history || !saved.had_history, ErrorCode::Modified,
-            "a tensor saved for backward was detached in place since");
-    require(!saved.tensor.defined() || saved.tensor.storage().version() == saved.version,
-            ErrorCode::Modified, "a tensor saved for backward was written in place since");
-    if (saved.output_slot) {
-      tensors.push_back(saved.tensor.detach());
-      tensors.back().internals()->history = {node, *saved.output_slot};
+  Tensors tensors(node->saved.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const SavedTensor& saved = node->saved[i];
+    if (!saved.is_kept() || !node->function->reads(i, wanted)) continue;
+    if (saved.dropped) {
+      tensors[i] = saved.dropped->tape->take(saved.dropped->call, i, replays);
+      tensors[i].internals()->history = saved.dropped->history;
     } else {
-      tensors.push_back(saved.tensor);
+      // First, as in PyTorch: looking at a view's history re-attaches it to its base.
+      const bool has_history = history(saved.tensor).node != nullptr;
+      require(has_history || !saved.had_history, ErrorCode::Modified,
+              "a tensor saved for backward was detached in place since");
+      require(saved.tensor.storage().version() == saved.version, ErrorCode::Modified,
+              "a tensor saved for backward was written in place since");
+      tensors[i] = saved.output_slot ? saved.tensor.detach() : saved.tensor;
     }
+    if (saved.output_slot) tensors[i].internals()->history = {node, *saved.output_slot};
   }
   return tensors;
 }
 
 void release_saved(Node& node) {
   // A node that saved nothing can run any number of times.
-  if (std::ranges::none_of(node.saved, [](const SavedTensor& s) { return s.tensor.defined(); })) {
-    return;
-  }
+  if (std::ranges::none_of(node.saved, &SavedTensor::is_kept)) return;
   node.saved.clear();
   node.freed = true;
 }

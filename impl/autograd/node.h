@@ -13,15 +13,26 @@
 #include <vector>
 
 #include "gradsmith/impl/autograd/function.h"
+#include "gradsmith/impl/autograd/tape.h"
 #include "gradsmith/impl/tensor_data.h"
 
 namespace gradsmith::impl::detail {
 
+// Stands in for a saved tensor that a checkpoint computes again.
+struct Dropped {
+  std::shared_ptr<const Tape> tape;
+  size_t call = 0;
+  Edge history;
+};
+
 struct SavedTensor {
   Tensor tensor;
+  std::unique_ptr<Dropped> dropped;
   uint64_t version = 0;
   bool had_history = false;
   std::optional<size_t> output_slot;  // set if it is one of the node's own outputs
+
+  bool is_kept() const { return tensor.defined() || dropped; }
 };
 
 // One output of a node.
@@ -57,8 +68,9 @@ Edge gradient_edge(const Tensor& tensor);
 // hooks stay with the old value.
 void attach(const Tensor& tensor, const std::shared_ptr<Node>& node);
 
-// Checks all that the node saved, whether or not this pass needs it.
-Tensors unpack_saved(const std::shared_ptr<Node>& node);
+// Checks all that the node saved and its function `reads`, whether or not this pass needs it.
+Tensors unpack_saved(const std::shared_ptr<Node>& node, const std::vector<bool>& wanted,
+                     Replays& replays);
 void release_saved(Node& node);
 
 }  // namespace gradsmith::impl::detail

@@ -16,6 +16,10 @@ class Fp8Product : public Function {
     Fp8Tensor input;
     Fp8Tensor weight;
     Tensor gradient_scale;
+
+    static constexpr size_t kSavedCount = 5;
+    void save(ForwardContext& context) const;
+    static Operands load(const BackwardContext& context, size_t first, const Fp8State& state);
   };
 
   explicit Fp8Product(std::shared_ptr<Fp8State> state);
@@ -24,16 +28,18 @@ class Fp8Product : public Function {
   Tensors backward(const BackwardContext& context, const Tensors& grads) const override;
 
  protected:
-  // How many tensors `save` hands to the context; a variant's own come after them.
-  static constexpr size_t kSavedCount = 5;
-
   virtual Fp8Tensor cast(Role role, const Tensor& x, const Tensor& fixed_scale) const;
+  // Only for recipes whose blocks give the other direction other codes.
+  virtual Fp8Tensor cast_along_columns(Role role, const Tensor& x) const;
   virtual void save(ForwardContext& context, const Operands& operands);
   virtual Operands load(const BackwardContext& context) const;
 
   Fp8State& state() const { return *state_; }
 
  private:
+  Fp8Copies copies(Role role, const Tensor& x, const Tensor& fixed_scale, bool rows,
+                   bool columns) const;
+
   std::shared_ptr<Fp8State> state_;
   CastObserver observer_;
 };

@@ -83,6 +83,32 @@ class Pointwise final : public Function {
   bool in_place_;
 };
 
+class SwiGlu final : public Function {
+ public:
+  Tensors forward(ForwardContext& context, const Tensors& inputs) override {
+    const Tensor& x = inputs[0];
+    const kernels::Extent extent = raw::rows_of(x);
+    require(extent.columns % 2 == 0, ErrorCode::InvalidArgument, "SwiGLU needs an even last size");
+    context.save(x);
+    Shape shape = x.shape();
+    shape.back() /= 2;
+    const Tensor y = Tensor::empty(shape, DType::F32, x.device());
+    x.device().activate(kernels::Activation::SwiGlu, raw::dense_f32(x).data<float>(), extent,
+                        {.values = y.data<float>()});
+    return {raw::dense(y, x.dtype())};
+  }
+
+  Tensors backward(const BackwardContext& context, const Tensors& grads) const override {
+    const Tensor& x = context.saved(0);
+    const Tensor result = Tensor::empty(x.shape(), DType::F32, x.device());
+    x.device().activation_gradient(
+        kernels::Activation::SwiGlu, raw::dense_f32(grads[0]).data<float>(),
+        raw::dense_f32(x).data<float>(), raw::rows_of(x), {.values = result.data<float>()});
+    context.forbid_second_derivative({result}, grads);
+    return {result};
+  }
+};
+
 Tensor pointwise(Unary op, const Tensor& x) { return call<Pointwise>({x}, op, false); }
 
 }  // namespace
@@ -94,6 +120,7 @@ Tensor exp(const Tensor& x) { return pointwise(Unary::Exp, x); }
 Tensor sqrt(const Tensor& x) { return pointwise(Unary::Sqrt, x); }
 Tensor relu(const Tensor& x) { return pointwise(Unary::Relu, x); }
 Tensor gelu(const Tensor& x) { return pointwise(Unary::Gelu, x); }
+Tensor swiglu(const Tensor& x) { return call<SwiGlu>({x}); }
 void relu_(const Tensor& x) { call<Pointwise>({x}, Unary::Relu, true); }
 
 }  // namespace gradsmith::impl

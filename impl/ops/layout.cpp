@@ -156,8 +156,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   return rearrange(
       x,
       [shape](const Tensor& input) {
-        const Tensor dense = raw::dense(input, input.dtype());
-        return dense.alias(shape, dense_strides(shape), dense.offset());
+        return raw::reshape(raw::dense(input, input.dtype()), shape);
       },
       [before = x.shape()](const Tensor& grad) { return reshape(grad, before); });
 }

@@ -19,6 +19,8 @@ Tensor exp(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor relu(const Tensor& x);
 Tensor gelu(const Tensor& x);
+// silu(a) * b, for the halves [a, b] of the last dimension. It has no second derivative.
+Tensor swiglu(const Tensor& x);
 
 // In place. Neither works on a view that requires grad unless grad mode is off.
 void relu_(const Tensor& x);

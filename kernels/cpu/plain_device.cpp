@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <new>
 #include <stdexcept>
 #include <vector>
 
-#include "gradsmith/kernels/device.h"
+#include "gradsmith/kernels/cpu/plain.h"
 
 namespace gradsmith::kernels {
 namespace {
@@ -35,30 +34,15 @@ void copy_as(Strided to, Strided from, Sizes shape, Convert convert = {}) {
                from.strides, shape, convert);
 }
 
-void multiply(const float* a, const float* b, float* out, GemmSize size) {
-  std::fill_n(out, size.m * size.n, 0.0F);
-  std::vector<float> block(size.n);
-  for (int64_t i = 0; i < size.m; ++i) {
-    for (int64_t first = 0; first < size.k; first += kGemmBlock) {
-      std::ranges::fill(block, 0.0F);
-      for (int64_t p = first; p < std::min(first + kGemmBlock, size.k); ++p) {
-        const float factor = a[i * size.k + p];
-        for (int64_t j = 0; j < size.n; ++j) block[j] += factor * b[p * size.n + j];
-      }
-      for (int64_t j = 0; j < size.n; ++j) out[i * size.n + j] += block[j];
+void activate_rows(Activation activation, const float* x, Extent extent, float* out) {
+  for (int64_t i = 0; i < extent.rows; ++i) {
+    for (int64_t j = 0; j < activated_width(activation, extent.columns); ++j) {
+      *out++ = activate(activation, x + i * extent.columns, extent.columns, j);
     }
   }
 }
 
-using DecodeTable = std::array<float, 256>;
-
-DecodeTable make_decode_table(Fp8Format format) {
-  DecodeTable table{};
-  for (size_t code = 0; code < table.size(); ++code) {
-    table[code] = decode_fp8(static_cast<uint8_t>(code), format);
-  }
-  return table;
-}
+thread_local int64_t launches = 0;
 
 class PlainDevice final : public Device {
  public:
@@ -74,6 +58,7 @@ class PlainDevice final : public Device {
   }
 
   void copy(Strided to, Strided from, Sizes shape) override {
+    ++launches;
     if (std::ranges::find(shape, 0) != shape.end()) return;
     if (to.dtype == DType::F32 && from.dtype == DType::F32) {
       copy_as<float, float>(to, from, shape);
@@ -90,21 +75,28 @@ class PlainDevice final : public Device {
     }
   }
 
-  void fill(float* out, int64_t count, float value) override { std::fill_n(out, count, value); }
+  void fill(float* out, int64_t count, float value) override {
+    ++launches;
+    std::fill_n(out, count, value);
+  }
 
   void unary(Unary op, const float* x, float* out, int64_t count) override {
+    ++launches;
     for (int64_t i = 0; i < count; ++i) out[i] = evaluate(op, x[i]);
   }
 
   void binary(Binary op, const float* a, const float* b, float* out, int64_t count) override {
+    ++launches;
     for (int64_t i = 0; i < count; ++i) out[i] = evaluate(op, a[i], b[i]);
   }
 
   void scale(const float* x, float factor, float* out, int64_t count) override {
+    ++launches;
     for (int64_t i = 0; i < count; ++i) out[i] = x[i] * factor;
   }
 
   void sum(const float* x, float* out, int64_t outer, int64_t terms, int64_t inner) override {
+    ++launches;
     for (int64_t o = 0; o < outer; ++o) {
       for (int64_t i = 0; i < inner; ++i) {
         double total = 0;
@@ -115,59 +107,107 @@ class PlainDevice final : public Device {
   }
 
   void gemm(const float* a, const float* b, float* out, int64_t batch, GemmSize size) override {
+    ++launches;
     for (int64_t i = 0; i < batch; ++i) {
-      multiply(a + i * size.m * size.k, b + i * size.k * size.n, out + i * size.m * size.n, size);
+      plain::multiply(a + i * size.m * size.k, b + i * size.k * size.n, out + i * size.m * size.n,
+                      size);
     }
   }
 
   void fold_amax(const float* x, int64_t count, float* amax) override {
-    float largest = *amax;
-    for (int64_t i = 0; i < count; ++i) {
-      if (std::fabs(x[i]) > largest) largest = std::fabs(x[i]);
-    }
-    *amax = largest;
+    ++launches;
+    plain::fold_amax(x, count, amax);
   }
 
   void current_scale(const float* amax, Fp8Format format, float* scale) override {
+    ++launches;
     *scale = scale_for_amax(*amax, format, 1);
   }
 
-  void roll_history(float* history, int64_t length, Fp8Format format, float* scale) override {
-    roll_amax_history(history, length, format, scale);
+  void roll_history(float* history, int64_t length, Fp8Format format, float* scale,
+                    RollRule rule) override {
+    ++launches;
+    roll_amax_history(history, length, format, scale, rule);
   }
 
   void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes, int64_t count,
                 float* amax) override {
-    if (amax != nullptr) fold_amax(x, count, amax);
+    ++launches;
+    if (amax != nullptr) plain::fold_amax(x, count, amax);
     const float factor = *scale;
     for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(x[i] * factor, format);
   }
 
   void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
                 GemmSize size) override {
-    const DecodeTable& a_values = a.format == Fp8Format::E4M3 ? e4m3_ : e5m2_;
-    const DecodeTable& b_values = b.format == Fp8Format::E4M3 ? e4m3_ : e5m2_;
-    std::vector<float> left(size.m * size.k);
-    std::vector<float> right(size.k * size.n);
-    for (int64_t i = 0; i < size.m * size.k; ++i) left[i] = a_values[a.codes[i]];
-    for (int64_t j = 0; j < size.n; ++j) {
-      for (int64_t p = 0; p < size.k; ++p)
-        right[p * size.n + j] = b_values[b.codes[j * size.k + p]];
-    }
-    multiply(left.data(), right.data(), out, size);
-
-    const double factor = dequantizing_factor(*a.scale, *b.scale);
-    for (int64_t i = 0; i < size.m; ++i) {
-      for (int64_t j = 0; j < size.n; ++j) {
-        const float bias = bf16_bias != nullptr ? decode_bf16(bf16_bias[j]) : 0;
-        out[i * size.n + j] = static_cast<float>(out[i * size.n + j] * factor + bias);
-      }
-    }
+    ++launches;
+    plain::Fp8Gemm(a, b, bf16_bias, size).compute(0, size.m, out);
   }
 
- private:
-  DecodeTable e4m3_ = make_decode_table(Fp8Format::E4M3);
-  DecodeTable e5m2_ = make_decode_table(Fp8Format::E5M2);
+  void pour(const float* x, Extent extent, const Sink& sink) override {
+    ++launches;
+    plain::fill_sink(extent, sink, [&](int64_t first, int64_t rows, float* strip) {
+      std::copy_n(x + first * extent.columns, rows * extent.columns, strip);
+    });
+  }
+
+  void norm(const NormProblem& problem, const Sink& sink) override {
+    ++launches;
+    plain::fill_sink(problem.extent, sink, [&](int64_t first, int64_t rows, float* strip) {
+      for (int64_t i = first; i < first + rows; ++i) {
+        problem.measure(i);
+        for (int64_t j = 0; j < problem.extent.columns; ++j) *strip++ = problem.result(i, j);
+      }
+    });
+  }
+
+  void activate(Activation activation, const float* x, Extent extent, const Sink& sink) override {
+    ++launches;
+    const Extent result{extent.rows, activated_width(activation, extent.columns)};
+    plain::fill_sink(result, sink, [&](int64_t first, int64_t rows, float* strip) {
+      activate_rows(activation, x + first * extent.columns, {rows, extent.columns}, strip);
+    });
+  }
+
+  void activation_gradient(Activation activation, const float* grad, const float* point,
+                           Extent extent, const Sink& sink) override {
+    ++launches;
+    const int64_t width = extent.columns;
+    plain::fill_sink(extent, sink, [&](int64_t first, int64_t rows, float* strip) {
+      for (int64_t i = first; i < first + rows; ++i) {
+        const float* grad_row = grad + i * activated_width(activation, width);
+        for (int64_t j = 0; j < width; ++j) {
+          *strip++ = activation_slope(activation, grad_row, point + i * width, width, j);
+        }
+      }
+    });
+  }
+
+  void fp8_gemm_activate(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* product,
+                         GemmSize size, Activation activation, const Sink& sink) override {
+    ++launches;
+    const plain::Fp8Gemm gemm(a, b, bf16_bias, size);
+    std::vector<float> before;
+    const Extent result{size.m, activated_width(activation, size.n)};
+    plain::fill_sink(result, sink, [&](int64_t first, int64_t rows, float* strip) {
+      before.resize(rows * size.n);
+      gemm.compute(first, rows, before.data());
+      if (sink.narrow) std::ranges::transform(before, before.begin(), round_to_bf16);
+      if (product != nullptr) std::ranges::copy(before, product + first * size.n);
+      activate_rows(activation, before.data(), {rows, size.n}, strip);
+    });
+  }
+
+  void norm_gradient(const NormProblem& problem, const float* grad, float* x_grad,
+                     float* gamma_grad) override {
+    ++launches;
+    for (int64_t i = 0; x_grad != nullptr && i < problem.extent.rows; ++i) {
+      problem.input_gradient(grad, i, x_grad);
+    }
+    for (int64_t j = 0; gamma_grad != nullptr && j < problem.extent.columns; ++j) {
+      gamma_grad[j] = problem.gamma_gradient(grad, j);
+    }
+  }
 };
 
 }  // namespace
@@ -176,5 +216,7 @@ Device& cpu() {
   static PlainDevice device;
   return device;
 }
+
+int64_t cpu_launches() { return launches; }
 
 }  // namespace gradsmith::kernels

@@ -78,15 +78,14 @@ void current_scale(cudaStream_t stream, const float* amax, Fp8Format format, flo
 }
 
 void roll_history(cudaStream_t stream, float* history, int64_t length, Fp8Format format,
-                  float* scale) {
+                  float* scale, RollRule rule) {
   for_each(stream, 1,
-           [=] __device__(int64_t) { roll_amax_history(history, length, format, scale); });
+           [=] __device__(int64_t) { roll_amax_history(history, length, format, scale, rule); });
 }
 
-void joint_factor(cudaStream_t stream, const float* a_scale, const float* b_scale, float* factor) {
-  for_each(stream, 1, [=] __device__(int64_t) {
-    *factor = static_cast<float>(dequantizing_factor(*a_scale, *b_scale));
-  });
+void joint_factor(cudaStream_t stream, Fp8Matrix a, Fp8Matrix b, float* factor) {
+  for_each(stream, 1,
+           [=] __device__(int64_t) { *factor = static_cast<float>(dequantizing_factor(a, b)); });
 }
 
 }  // namespace gradsmith::kernels::gpu

@@ -138,8 +138,9 @@ class CudaDevice final : public Device {
     gpu::current_scale(stream_, amax, format, scale);
   }
 
-  void roll_history(float* history, int64_t length, Fp8Format format, float* scale) override {
-    gpu::roll_history(stream_, history, length, format, scale);
+  void roll_history(float* history, int64_t length, Fp8Format format, float* scale,
+                    RollRule rule) override {
+    gpu::roll_history(stream_, history, length, format, scale, rule);
   }
 
   void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes, int64_t count,
@@ -150,12 +151,47 @@ class CudaDevice final : public Device {
   void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
                 GemmSize size) override {
     if (size.m * size.n == 0) return;
+    if (a.tiling.is_tiled()) return gpu::tiled_gemm(stream_, a, b, bf16_bias, out, size);
     const bool done =
         gpu::cublas_accepts(a.format, b.format, size) && try_cublas(a, b, bf16_bias, out, size);
     ++(done ? cuda_counters().cublas_gemms : cuda_counters().fallback_gemms);
     // cuBLASLt holds the factor in f32. Only the device knows whether it fits, so our own kernel
     // always follows, and redoes the product if it did not.
     gpu::fp8_gemm(stream_, a, b, bf16_bias, out, size, done);
+  }
+
+  void pour(const float* x, Extent extent, const Sink& sink) override {
+    fill_sink(extent, sink, [&](float* out) { scale(x, 1, out, extent.count()); });
+  }
+
+  void norm(const NormProblem& problem, const Sink& sink) override {
+    fill_sink(problem.extent, sink, [&](float* out) { gpu::norm(stream_, problem, out); });
+  }
+
+  void activate(Activation activation, const float* x, Extent extent, const Sink& sink) override {
+    fill_sink({extent.rows, activated_width(activation, extent.columns)}, sink,
+              [&](float* out) { gpu::activate(stream_, activation, x, extent, out); });
+  }
+
+  void activation_gradient(Activation activation, const float* grad, const float* point,
+                           Extent extent, const Sink& sink) override {
+    fill_sink(extent, sink, [&](float* out) {
+      gpu::activation_gradient(stream_, activation, grad, point, extent, out);
+    });
+  }
+
+  void fp8_gemm_activate(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* product,
+                         GemmSize size, Activation activation, const Sink& sink) override {
+    Scratch scratch;
+    if (product == nullptr) product = static_cast<float*>(borrow(scratch, 4 * size.m * size.n));
+    fp8_gemm(a, b, bf16_bias, product, size);
+    if (sink.narrow) gpu::narrow(stream_, product, product, size.m * size.n);
+    activate(activation, product, {size.m, size.n}, sink);
+  }
+
+  void norm_gradient(const NormProblem& problem, const float* grad, float* x_grad,
+                     float* gamma_grad) override {
+    gpu::norm_gradient(stream_, problem, grad, x_grad, gamma_grad);
   }
 
  private:
@@ -182,6 +218,27 @@ class CudaDevice final : public Device {
     return scratch.emplace_back(allocate(bytes), Releaser{this}).get();
   }
 
+  // Not fused: each part of the sink is a launch of its own.
+  template <class Compute>
+  void fill_sink(Extent extent, const Sink& sink, Compute compute) {
+    Scratch scratch;
+    const int64_t count = extent.count();
+    float* const x =
+        sink.values != nullptr ? sink.values : static_cast<float*>(borrow(scratch, 4 * count));
+    compute(x);
+    if (sink.narrow) gpu::narrow(stream_, x, x, count);
+    if (sink.amax != nullptr) fold_amax(x, count, sink.amax);
+    if (sink.column_sums != nullptr) sum(x, sink.column_sums, 1, extent.rows, extent.columns);
+    for (const CastTarget& to : sink.casts) {
+      if (to.codes == nullptr) continue;
+      if (to.tiling.is_tiled()) {
+        gpu::quantize_tiles(stream_, x, extent, to);
+      } else {
+        quantize(x, static_cast<const float*>(to.scales), to.format, to.codes, count, nullptr);
+      }
+    }
+  }
+
   const uint8_t* fitted(Scratch& scratch, const void* matrix, int64_t rows, int64_t row_bytes,
                         int64_t to_rows, int64_t to_row_bytes) {
     const auto* bytes = static_cast<const uint8_t*>(matrix);
@@ -202,7 +259,7 @@ class CudaDevice final : public Device {
     bias = reinterpret_cast<const uint16_t*>(fitted(scratch, bias, 1, 2 * size.n, 1, 2 * big.n));
     const bool direct = big.m == size.m && big.n == size.n && is_aligned(out);
     float* result = direct ? out : static_cast<float*>(borrow(scratch, 4 * big.m * big.n));
-    gpu::joint_factor(stream_, a.scale, b.scale, factor_);
+    gpu::joint_factor(stream_, a, b, factor_);
     const gpu::GemmKind kind{big.m, big.n, big.k, a.format, b.format, bias != nullptr};
     if (!cublas_->run(kind, left, right, bias, result)) return false;
     if (direct) return true;

@@ -29,6 +29,7 @@ __global__ void for_each_kernel(int64_t count, Action action) {
 
 template <class Action>
 void for_each(cudaStream_t stream, int64_t count, Action action) {
+  if (count == 0) return;
   for_each_kernel<<<blocks_for(count, kThreads, 1 << 14), kThreads, 0, stream>>>(count, action);
   check_launch();
 }

@@ -1,4 +1,5 @@
-// Internal: the CUDA kernels. Each call only queues work, and none takes an empty problem.
+// Internal: the CUDA kernels. Each call only queues work, and only those in
+// rows.cu take an empty problem.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -52,7 +53,20 @@ void quantize(cudaStream_t stream, const float* x, const float* scale, Fp8Format
               uint8_t* codes, int64_t count, float* amax);
 void current_scale(cudaStream_t stream, const float* amax, Fp8Format format, float* scale);
 void roll_history(cudaStream_t stream, float* history, int64_t length, Fp8Format format,
-                  float* scale);
-void joint_factor(cudaStream_t stream, const float* a_scale, const float* b_scale, float* factor);
+                  float* scale, RollRule rule);
+void joint_factor(cudaStream_t stream, Fp8Matrix a, Fp8Matrix b, float* factor);
+
+// rows.cu
+void narrow(cudaStream_t stream, const float* x, float* out, int64_t count);
+void quantize_tiles(cudaStream_t stream, const float* x, Extent extent, CastTarget to);
+void tiled_gemm(cudaStream_t stream, Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias,
+                float* out, GemmSize size);
+void norm(cudaStream_t stream, NormProblem problem, float* out);
+void norm_gradient(cudaStream_t stream, NormProblem problem, const float* grad, float* x_grad,
+                   float* gamma_grad);
+void activate(cudaStream_t stream, Activation activation, const float* x, Extent extent,
+              float* out);
+void activation_gradient(cudaStream_t stream, Activation activation, const float* grad,
+                         const float* point, Extent extent, float* out);
 
 }  // namespace gradsmith::kernels::gpu

@@ -62,7 +62,7 @@ struct Fp8Problem {
   bool only_extremes;
 
   __device__ bool is_needed() const {
-    const double factor = dequantizing_factor(*a.scale, *b.scale);
+    const double factor = dequantizing_factor(a, b);
     return !only_extremes || !(factor >= FLT_MIN && factor <= FLT_MAX);
   }
   __device__ float left(int64_t /*batch*/, int64_t i, int64_t p) const {
@@ -72,7 +72,7 @@ struct Fp8Problem {
     return decode_fp8(b.codes[j * size.k + p], b.format);
   }
   __device__ void store(int64_t /*batch*/, int64_t i, int64_t j, float total) const {
-    out[i * size.n + j] = static_cast<float>(total * dequantizing_factor(*a.scale, *b.scale) +
+    out[i * size.n + j] = static_cast<float>(total * dequantizing_factor(a, b) +
                                              (bias != nullptr ? decode_bf16(bias[j]) : 0));
   }
 };

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <set>
 
+#include "gradsmith/harness/program/ops.h"
 #include "gradsmith/oracles/black_box/self_oracle.h"
 
 namespace gradsmith::oracles {
@@ -78,6 +79,18 @@ class OracleSession final : public BlackBoxSession {
       });
     }
     return outputs;
+  }
+
+  // A compiler may round each op of a region in its own way.
+  void after_inlined(const Statement& s) override {
+    if (mode_.shake == 0 || s.op == Op::Detach || info(s.op).is_view || !s.inlined.empty()) return;
+    const at::Tensor& y = tensors_[s.results[0].id];
+    const at::Tensor factor = noise_like(y, 1).add_(1);
+    view_of(y).write(view_of(y.detach().mul(factor)).read());
+    if (!y.grad_fn()) return;
+    attach_hook(y, [factor](const at::Tensor& grad, size_t /*slot*/) {
+      return grad.mul(factor).to(grad.scalar_type());
+    });
   }
 
   harness::OracleMode mode_;

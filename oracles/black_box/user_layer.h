@@ -48,6 +48,15 @@ class Host {
   virtual std::string describe(const std::exception& error) const { return error.what(); }
 };
 
+// Lives for one program.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+  // `source` is a region in Python. The same text is the same compiled function.
+  virtual Tensors call(const std::string& source, const Tensors& inputs) = 0;
+  virtual int64_t graphs_compiled() const = 0;
+};
+
 struct UserLayer {
   using Factory = std::function<std::unique_ptr<Module>(at::Device)>;
   struct Input {
@@ -56,7 +65,8 @@ struct UserLayer {
   };
 
   Factory make;
-  Factory make_reference;  // may be empty
+  Factory make_reference;                                    // may be empty
+  std::function<std::unique_ptr<Compiler>()> make_compiler;  // in place of both
   std::vector<Input> inputs;
   std::vector<std::string> traits;
   std::optional<int64_t> batch_multiple;

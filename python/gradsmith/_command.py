@@ -1,4 +1,4 @@
-"""The `gradsmith` command, with `--subject FILE.py:NAME` added."""
+"""The `gradsmith` command, with the subjects `FILE.py:NAME` and `torch.compile` added."""
 
 import importlib.util
 import inspect
@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from gradsmith import _core, _host
+from gradsmith import _compiler, _core, _host
 from gradsmith._layer import Layer
 from gradsmith._report import UsageError
 
@@ -52,13 +52,15 @@ def _load(file: str, name: str) -> Layer:
     return Layer(**arguments)
 
 
-def _load_or_explain(subject: bytes) -> Layer | str | None:
+def _load_or_explain(subject: bytes) -> Layer | _compiler.Compiler | str | None:
     text = os.fsdecode(subject)
     file, _, name = (text + ":" if text.endswith(".py") else text).rpartition(":")
-    if not file.endswith(".py"):
+    if text == _compiler.NAME:
+        file, name = text, _compiler.DEFAULT_BACKEND
+    if not file.endswith(".py") and file != _compiler.NAME:
         return None
     try:
-        return _load(file, name)
+        return _compiler.Compiler(name) if file == _compiler.NAME else _load(file, name)
     except UsageError as error:
         return f"{file}: {error}".encode(errors="replace").decode()
 

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from os import PathLike
 
+from gradsmith._compiler import Compiler
 from gradsmith._layer import Layer
 
 class InputError(Exception): ...
@@ -14,4 +15,4 @@ def check(
     corpus: str | PathLike[str] | None,
     /,
 ) -> tuple[str, bytes]: ...
-def run_command(arguments: list[bytes], load: Callable[[bytes], Layer | str | None], /) -> int: ...
+def run_command(arguments: list[bytes], load: Callable[[bytes], Layer | Compiler | str | None], /) -> int: ...

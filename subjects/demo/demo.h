@@ -35,11 +35,21 @@ std::vector<Demo> all();
 
 // Internal from here on.
 std::vector<Demo> backward_faults();
+std::vector<Demo> block_faults();
+std::vector<Demo> cache_faults();
 std::vector<Demo> forward_faults();
+std::vector<Demo> fusion_faults();
 std::vector<Demo> graph_faults();
 std::vector<Demo> memory_faults();
+std::vector<Demo> recompute_faults();
 harness::SubjectLayer signature_of(Composite composite);
 harness::Backend reference_for(Composite composite, Place place);
+
+inline bool has_blocks(const impl::Fp8State& state) {
+  return state.recipe() > impl::Recipe::Delayed;
+}
+// The f32 values that the codes stand for.
+impl::Tensor dequantize(const impl::Fp8Tensor& x);
 
 // A Linear whose FP8 step is `Product`.
 template <class Product>

@@ -1,7 +1,6 @@
 // Layers whose forward goes wrong in some mode, on some input or after some history.
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "gradsmith/impl/modes.h"
 #include "gradsmith/impl/ops/ops.h"
@@ -57,7 +56,7 @@ class OverwritesInput final : public Fp8Product {
   using Fp8Product::Fp8Product;
 
   Fp8Tensor cast(Role role, const Tensor& x, const Tensor& fixed_scale) const override {
-    if (role != Role::Input) return Fp8Product::cast(role, x, fixed_scale);
+    if (role != Role::Input || has_blocks(state())) return Fp8Product::cast(role, x, fixed_scale);
     const Tensor staging = kRepaired ? raw::copy(x, DType::F32) : raw::dense_f32(x);
     Fp8Tensor result = Fp8Product::cast(role, staging, fixed_scale);
     raw::copy_into(staging, raw::binary(kernels::Binary::Mul, staging, result.scale));
@@ -70,49 +69,13 @@ class ZeroAmax final : public Fp8Product {
   using Fp8Product::Fp8Product;
 
   Fp8Tensor cast(Role role, const Tensor& x, const Tensor& fixed_scale) const override {
-    if (role != Role::Input || fixed_scale.defined()) return Fp8Product::cast(role, x, fixed_scale);
+    if (role != Role::Input || state().recipe() != Recipe::Current)
+      return Fp8Product::cast(role, x, fixed_scale);
     float amax = 0;
     for (const float value : x.to_values()) amax = std::fmax(amax, std::fabs(value));
     const float scale = kRepaired ? kernels::scale_for_amax(amax, Fp8Format::E4M3, 1) : 448 / amax;
     return quantize(x, Tensor::full({}, scale, x.device()), Fp8Format::E4M3);
   }
-};
-
-// Under the `current` recipe, casts the weight once.
-template <bool kRepaired>
-class StaleWeightCache final : public Linear {
-  using Linear::Linear;
-
-  struct Cache {
-    std::optional<Fp8Tensor> weight;
-    uint64_t version = 0;
-  };
-
-  class Product final : public Fp8Product {
-   public:
-    Product(std::shared_ptr<Fp8State> state, std::weak_ptr<Cache> cache)
-        : Fp8Product(std::move(state)), cache_(std::move(cache)) {}
-
-   private:
-    Fp8Tensor cast(Role role, const Tensor& x, const Tensor& fixed_scale) const override {
-      // What inference mode makes could not be saved by a later call.
-      if (role != Role::Weight || fixed_scale.defined() || inference_enabled()) {
-        return Fp8Product::cast(role, x, fixed_scale);
-      }
-      const std::shared_ptr<Cache> cache = cache_.lock();
-      if (kRepaired && cache->version != x.storage().version()) cache->weight.reset();
-      if (!cache->weight) *cache = {Fp8Product::cast(role, x, fixed_scale), x.storage().version()};
-      return cache->weight.value();
-    }
-
-    std::weak_ptr<Cache> cache_;
-  };
-
-  Tensor project_fp8(const Tensor& rows, const Tensor& weight, const Tensor& bias) override {
-    return call<Product>({rows, weight, bias}, fp8_state(), cache_);
-  }
-
-  std::shared_ptr<Cache> cache_ = std::make_shared<Cache>();
 };
 
 // The f32 product, with the weight kept for backward as a plain member.
@@ -159,9 +122,7 @@ std::vector<Demo> forward_faults() {
                                       "forward scales a dense f32 input in place"),
       faulty_product<ZeroAmax>("zero-amax", "empty or zero tensors", Kind::ValueOutput,
                                "an all-zero input gets an infinite scale"),
-      with_persistent_state(faulty_layer<StaleWeightCache>(
-          "stale-weight-cache", "stale weight cache", Kind::ValueOutput,
-          "the cached FP8 weight outlives an optimiser step")),
+
       faulty_layer<UncheckedSave>("unchecked-save", "change after save", Kind::ErrorMissing,
                                   "backward does not notice that the weight was overwritten"),
   };

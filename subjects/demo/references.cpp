@@ -15,7 +15,7 @@ class Branches final : public oracles::Layer {
  public:
   Branches(const Tensors& weights, bool detaches) : detaches_(detaches) {
     for (const at::Tensor& weight : weights) {
-      branches_.push_back(oracles::reference_linear(weight, {}, harness::Recipe::Current));
+      branches_.push_back(oracles::reference_linear(weight, {}));
     }
   }
 
@@ -23,8 +23,7 @@ class Branches final : public oracles::Layer {
     Tensors outputs;
     for (size_t i = 0; i < branches_.size(); ++i) {
       const at::Tensor x = detaches_ ? inputs[i].detach() : inputs[i];
-      outputs.push_back(
-          branches_[i]->forward({x}, {call.statement, call.fp8, call.accumulation})[0]);
+      outputs.push_back(branches_[i]->forward({x}, {call.result, call.fp8, call.accumulation})[0]);
     }
     return outputs;
   }

@@ -44,7 +44,7 @@ void check_limits(const harness::LayerSignature& signature) {
 
 harness::Subject assemble(const oracles::UserLayer& layer, const harness::LayerSignature& signature,
                           harness::ReproSource source) {
-  check_limits(signature);
+  if (!signature.black_box->is_compiler) check_limits(signature);
   const auto workshop = std::make_shared<const oracles::Workshop>(layer, signature.black_box);
   if (!layer.device.is_cpu()) source.device = layer.device.str();
   return {
@@ -53,6 +53,15 @@ harness::Subject assemble(const oracles::UserLayer& layer, const harness::LayerS
       .layer = signature,
       .oracle = [workshop](harness::OracleMode mode) { return black_box_oracle(workshop, mode); },
       .source = std::make_shared<const harness::ReproSource>(std::move(source))};
+}
+
+// A pool of threads does not survive a fork.
+std::function<int()> single_threaded(std::function<int()> fork) {
+  return [fork = std::move(fork)] {
+    const int pid = fork ? fork() : ::fork();
+    if (pid == 0) at::set_num_threads(1);
+    return pid;
+  };
 }
 
 }  // namespace
@@ -65,12 +74,7 @@ harness::Subject open_here(const oracles::UserLayer& layer, harness::ReproSource
 
 harness::Subject to_open_apart(std::string name, oracles::UserLayer layer,
                                harness::ReproSource source, std::function<int()> fork) {
-  // A pool of threads does not survive a fork.
-  const auto fork_single = [fork = std::move(fork)] {
-    const int pid = fork ? fork() : ::fork();
-    if (pid == 0) at::set_num_threads(1);
-    return pid;
-  };
+  const auto fork_single = single_threaded(std::move(fork));
   harness::Subject unopened{.name = std::move(name), .summary = "a layer of your own"};
   unopened.open = [name = unopened.name, layer = std::move(layer), source = std::move(source),
                    fork_single](harness::Seconds patience, bool on_cuda) {
@@ -84,6 +88,21 @@ harness::Subject to_open_apart(std::string name, oracles::UserLayer layer,
     return subject;
   };
   return unopened;
+}
+
+harness::Subject compiler_subject(std::string name, const oracles::UserLayer& layer,
+                                  harness::ReproSource source, std::function<int()> fork) {
+  const harness::BlackBox box{
+      .type = "region",
+      .is_compiler = true,
+      .has_reference = true,
+      .caveats = {"Of a compiler's memory, only what a consumed graph holds is judged."}};
+  harness::Subject subject = assemble(
+      layer, {.type = box.type, .black_box = std::make_shared<const harness::BlackBox>(box)},
+      std::move(source));
+  subject.name = std::move(name);
+  subject.fork = single_threaded(std::move(fork));
+  return subject;
 }
 
 Isolation::Isolation(at::Device device) : threads_(at::get_num_threads()) {

@@ -17,6 +17,10 @@ harness::Subject open_here(const oracles::UserLayer& layer, harness::ReproSource
 harness::Subject to_open_apart(std::string name, oracles::UserLayer layer,
                                harness::ReproSource source, std::function<int()> fork = {});
 
+// For a layer that has only `make_compiler`: its regions are held to the same ones run eagerly.
+harness::Subject compiler_subject(std::string name, const oracles::UserLayer& layer,
+                                  harness::ReproSource source, std::function<int()> fork);
+
 // Sets LibTorch up for a run, and afterwards puts back what the run has changed.
 class Isolation {
  public:

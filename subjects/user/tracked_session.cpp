@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "gradsmith/harness/repro/repro.h"
 #include "gradsmith/oracles/black_box/session.h"
 
 namespace gradsmith::user {
@@ -65,7 +66,16 @@ class TrackedSession final : public oracles::BlackBoxSession {
     host_.collect_garbage(true);
   }
 
+  int64_t graphs_compiled() const override { return compiler_ ? compiler_->graphs_compiled() : 0; }
+
  private:
+  Tensors run_region(const Statement& s, int /*index*/) override {
+    if (!compiler_) compiler_ = workshop_.layer().make_compiler();
+    Tensors inputs = gather(s.operands);
+    for (const int id : program_.layers[s.layer.id].parameters) inputs.push_back(tensors_[id]);
+    return compiler_->call(harness::region_in_python(program_, s), inputs);
+  }
+
   std::unique_ptr<Instance> instantiate(const Statement& /*s*/,
                                         const oracles::State& state) override {
     return workshop_.make(oracles::Side::Subject, state);
@@ -136,6 +146,7 @@ class TrackedSession final : public oracles::BlackBoxSession {
   }
 
   const oracles::Host& host_;
+  std::unique_ptr<oracles::Compiler> compiler_;
   int clock_ = 0;
 };
 

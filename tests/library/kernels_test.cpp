@@ -35,7 +35,7 @@ TEST(Kernels, RollCountsTheEntryThatDropsOutAndThenWaitsForANewOne) {
   Four history{1, 7, 2, 3};
   float scale = 1;
   for (int roll = 0; roll < 2; ++roll) {
-    cpu().roll_history(history.data(), 4, Fp8Format::E4M3, &scale);
+    cpu().roll_history(history.data(), 4, Fp8Format::E4M3, &scale, {});
     EXPECT_EQ(history, (Four{0, 2, 3, 1}));
     EXPECT_EQ(scale, 64);
   }
@@ -44,7 +44,7 @@ TEST(Kernels, RollCountsTheEntryThatDropsOutAndThenWaitsForANewOne) {
 TEST(Kernels, RollKeepsTheScaleWhileTheHistoryHoldsAnInfinity) {
   Four history{1, 0, kInf, 0};
   float scale = 5;
-  cpu().roll_history(history.data(), 4, Fp8Format::E4M3, &scale);
+  cpu().roll_history(history.data(), 4, Fp8Format::E4M3, &scale, {});
   EXPECT_EQ(history, (Four{0, kInf, 0, 1}));
   EXPECT_EQ(scale, 5);
 }

@@ -1,0 +1,75 @@
+#include "gradsmith/harness/repro/wording.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <array>
+
+#include "gradsmith/harness/program/black_box.h"
+
+namespace gradsmith::harness {
+
+std::string Wording::list(const Texts& items) const {
+  return fill(dialect.list, fmt::join(items, ", "));
+}
+std::string Wording::list(const Shape& shape) const {
+  return fill(dialect.list, fmt::join(shape, ", "));
+}
+
+std::string Wording::names(const BlackBox& box, size_t member, bool is_buffer) const {
+  const BlackBox::Member& each = (is_buffer ? box.buffers : box.parameters)[member];
+  Texts both{quoted(each.name)};
+  if (!each.name_in_reference.empty() && each.name_in_reference != each.name) {
+    both.push_back(quoted(each.name_in_reference));
+  }
+  return list(both);
+}
+
+std::string Wording::member(const std::string& layer, const BlackBox& box, size_t index,
+                            bool is_buffer) const {
+  return fill(dialect.member, layer, names(box, index, is_buffer));
+}
+
+std::string Wording::placed(const std::string& tensor, DType dtype) const {
+  const std::string cast = dtype == DType::F32 ? "" : fmt::format(".to({})", name_of(dtype));
+  return tensor + cast + (device.empty() ? "" : ".to(" + quoted(device) + ")");
+}
+
+std::string_view Wording::name_of(DType dtype) const {
+  return std::array{dialect.f32, dialect.bf16, dialect.f16,
+                    dialect.f64}[static_cast<size_t>(dtype)];
+}
+
+std::string Wording::indented(std::string_view text) const {
+  std::string result(dialect.indent);
+  for (size_t i = 0; i < text.size(); ++i) {
+    result += text[i];
+    if (text[i] == '\n' && !text.substr(i).starts_with("\n\n")) result += dialect.indent;
+  }
+  return result;
+}
+
+std::string Wording::in_mode(const Statement& call, const std::string& code) const {
+  const Mode mode = call.options.mode;
+  if (mode == Mode::Grad) return code;
+  return fill(mode == Mode::NoGrad ? dialect.no_grad : dialect.inference, indented(code));
+}
+
+std::string identifier(const std::string& name) {
+  const bool is_plain = name[0] != '_' &&
+                        name.find_first_not_of("0123456789", 1) == std::string::npos &&
+                        name != "p" && name != "t" && name != "g";
+  return is_plain ? name : name + "_";
+}
+
+// No other identifier has an underscore inside it and none at its end.
+std::string parameter_identifier(const std::string& name) {
+  const size_t dot = name.find('.');
+  return identifier(name.substr(0, dot)) + "_" + name.substr(dot + 1);
+}
+
+std::string quoted(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace gradsmith::harness

@@ -1,0 +1,21 @@
+#include "gradsmith/impl/checkpoint.h"
+
+#include "gradsmith/impl/autograd/tape.h"
+#include "gradsmith/impl/fp8/recipe.h"
+#include "gradsmith/impl/modes.h"
+
+namespace gradsmith::impl {
+
+Tensors checkpoint(const Forward& body, const Tensors& inputs) {
+  // An outer checkpoint already drops all that this one would.
+  if (!grad_enabled() || detail::Tape::is_running()) return body(inputs);
+  const auto again = [body, fp8 = Fp8Scope::is_open()](const Tensors& same_inputs) {
+    const Fp8Scope scope(fp8);
+    return body(same_inputs);
+  };
+  return detail::Tape::record(body, again, inputs);
+}
+
+bool is_recomputing() { return detail::Tape::is_replaying(); }
+
+}  // namespace gradsmith::impl
