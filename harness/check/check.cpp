@@ -71,8 +71,10 @@ class Checker {
   bool parts_ways(int index, const Prediction& prediction) {
     const Step& actual = subject_.steps[index];
     const Step& expected = reference_.steps[index];
-    const bool is_free =
-        prediction.may_refuse || (may_differ_ && prediction.contract != Contract::MustSucceed);
+    const bool is_free = prediction.may_refuse ||
+                         (prediction.may_fail_sooner && expected.status == Status::Raised &&
+                          actual.status == Status::Raised) ||
+                         (may_differ_ && prediction.contract != Contract::MustSucceed);
     if (!is_free) return false;
     if (actual.status == expected.status && actual.error == expected.error) {
       // They may have got to different points.

@@ -27,6 +27,9 @@ struct Prediction {
   bool disturbed = false;              // something that it runs was consumed, written or detached
   // A region or checkpoint on its way may raise where eager does not, or at another point.
   bool may_refuse = false;
+  // A fused layer refuses a second derivative as a whole, and separate ops at the first that has
+  // none.
+  bool may_fail_sooner = false;
 };
 
 // Feed it a growing program, one statement at a time: `predict`, then `apply`.

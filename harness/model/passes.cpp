@@ -125,7 +125,9 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
   }
   for (const int id : reached) {
     if (box_at(nodes_[id].call) != nullptr) judge_black_box(s, nodes_[id], prediction);
-    if (prediction.order > 1 && is_opaque(nodes_[id].call)) prediction.may_refuse = true;
+    if (prediction.order == 1 || nodes_[id].call < 0) continue;
+    if (is_opaque(nodes_[id].call)) prediction.may_refuse = true;
+    if (!program_.statements[nodes_[id].call].stages.empty()) prediction.may_fail_sooner = true;
   }
   if (!grazed_.empty()) judge_grazing(reached, prediction);
   if (prediction.order > 2) prediction.below_third_order = below_third_order(reached);

@@ -131,6 +131,8 @@ Region resolve_region(Region region, const Program& program,
   try {
     for (; index < std::ssize(region.body); ++index) {
       Statement& s = region.body[index];
+      s.inlined.clear();
+      s.stages.clear();
       check_is_forward(s);
       check_operand_count(s);
       if (s.op == Op::Call) resolve_layer(s.layer);

@@ -255,7 +255,8 @@ class Recorder final : public Witness {
     const bool scans_all = program_.black_box && s.is_pass();
     const int first = scans_all ? 0 : std::max(0, tensor_count_ - kRecentTensors);
     for (int id = first; id < tensor_count_; ++id) scan(id);
-    const int oldest = std::max(0, layer_count_ - kRecentLayers);
+    const bool failed = step_->status == Status::Raised;
+    const int oldest = failed ? 0 : std::max(0, layer_count_ - kRecentLayers);
     if (s.layer.id >= 0 && s.layer.id < oldest) scan_buffers(s.layer.id);
     for (int layer = oldest; layer < layer_count_; ++layer) scan_buffers(layer);
     if (s.is_pass() && subject_raised()) {

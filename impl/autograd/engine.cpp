@@ -201,7 +201,7 @@ class GraphTask {
     std::vector<bool> wanted_inputs;
     wanted_inputs.reserve(node->inputs.size());
     for (const Edge& edge : node->inputs) wanted_inputs.push_back(wanted(edge));
-    Tensors saved = detail::unpack_saved(node, wanted_inputs, replays_);
+    Tensors saved = detail::unpack_saved(node, wanted_inputs, replays_, pass_retains);
     if (std::ranges::none_of(grads, &Tensor::defined)) return Tensors(node->inputs.size());
 
     const BackwardContext context(*node, std::move(saved), std::move(wanted_inputs));

@@ -77,6 +77,9 @@ class Function {
   // For a function that stands for several ops. A saved tensor that a pass for the `wanted` inputs
   // does not read is neither checked nor handed to backward.
   virtual bool reads(size_t /*saved*/, const std::vector<bool>& /*wanted*/) const { return true; }
+  // Likewise: how many of the saved tensors are its first op's. Separate nodes would come to those
+  // last, so a pass that fails on one has used up the others.
+  virtual size_t saved_by_first_op() const { return 0; }
 };
 
 // Applies a function that has one output.

@@ -73,13 +73,13 @@ void attach(const Tensor& tensor, const std::shared_ptr<Node>& node) {
 }
 
 Tensors unpack_saved(const std::shared_ptr<Node>& node, const std::vector<bool>& wanted,
-                     Replays& replays) {
+                     Replays& replays, bool retains) {
   require(!node->freed, ErrorCode::Freed,
           "an earlier backward freed this graph's saved tensors; pass retain_graph to that one");
   Tensors tensors(node->saved.size());
-  for (size_t i = 0; i < tensors.size(); ++i) {
+  const auto unpack = [&](size_t i) {
     const SavedTensor& saved = node->saved[i];
-    if (!saved.is_kept() || !node->function->reads(i, wanted)) continue;
+    if (!saved.is_kept() || !node->function->reads(i, wanted)) return;
     if (saved.dropped) {
       tensors[i] = saved.dropped->tape->take(saved.dropped->call, i, replays);
       tensors[i].internals()->history = saved.dropped->history;
@@ -93,6 +93,14 @@ Tensors unpack_saved(const std::shared_ptr<Node>& node, const std::vector<bool>&
       tensors[i] = saved.output_slot ? saved.tensor.detach() : saved.tensor;
     }
     if (saved.output_slot) tensors[i].internals()->history = {node, *saved.output_slot};
+  };
+  const size_t read_last = std::min(node->function->saved_by_first_op(), tensors.size());
+  for (size_t i = read_last; i < tensors.size(); ++i) unpack(i);
+  try {
+    for (size_t i = 0; i < read_last; ++i) unpack(i);
+  } catch (const Error&) {
+    if (!retains) release_saved(*node);
+    throw;
   }
   return tensors;
 }

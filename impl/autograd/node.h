@@ -70,7 +70,7 @@ void attach(const Tensor& tensor, const std::shared_ptr<Node>& node);
 
 // Checks all that the node saved and its function `reads`, whether or not this pass needs it.
 Tensors unpack_saved(const std::shared_ptr<Node>& node, const std::vector<bool>& wanted,
-                     Replays& replays);
+                     Replays& replays, bool retains);
 void release_saved(Node& node);
 
 }  // namespace gradsmith::impl::detail

@@ -80,9 +80,11 @@ class ChainFunction final : public Function {
 
   // The norm's input and weight are all that a caller can have written, but for the output.
   bool reads(size_t saved, const std::vector<bool>& wanted) const override {
-    if (!norm_ || saved >= NormStage::kSavedCount) return true;
+    if (saved >= saved_by_first_op()) return true;
     return std::find(wanted.end() - NormStage::kInputCount, wanted.end(), true) != wanted.end();
   }
+
+  size_t saved_by_first_op() const override { return norm_ ? NormStage::kSavedCount : 0; }
 
  private:
   struct Link {
@@ -176,7 +178,7 @@ class ChainFunction final : public Function {
                        Tensors& result) const {
     const Needs needs = needs_of(context, k);
     if (!needs.any()) return {};
-    const size_t first = (norm_ ? NormStage::kSavedCount : 0) + k * (Operands::kSavedCount + 1);
+    const size_t first = saved_by_first_op() + k * (Operands::kSavedCount + 1);
     const Operands operands = Operands::load(context, first, *links_[k].state);
     const Fp8Copies copies =
         links_[k].activation
