@@ -39,7 +39,7 @@ class Checker {
     if (is_open() && !parted_)
       fail_on(StepCheck{program_, end, {}, subject_, reference_}.run(tally()));
     // What a pass should have freed stands whatever came later, unless later calls can share it.
-    if (is_open() || (judgement_.findings.empty() && !persistent_state)) {
+    if ((is_open() && !parted_) || (judgement_.findings.empty() && !persistent_state)) {
       fail_on(check_retention(program_, model_, released_, subject_, persistent_state));
     }
     if (is_open()) fail_on(check_leaks(program_, subject_, persistent_state));

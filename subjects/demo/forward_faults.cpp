@@ -45,7 +45,7 @@ class NoGradRollsHistory final : public Linear {
 
   Tensor project_fp8(const Tensor& rows, const Tensor& weight, const Tensor& bias) override {
     Tensor y = Linear::project_fp8(rows, weight, bias);
-    if (!kRepaired || grad_enabled()) fp8_state()->roll();
+    if (!kRepaired && !grad_enabled()) fp8_state()->roll();
     return y;
   }
 };

@@ -41,6 +41,7 @@ class StashingProduct final : public Fp8Product {
  public:
   StashingProduct(std::shared_ptr<Fp8State> state, std::shared_ptr<Stash> stash, size_t branch)
       : Fp8Product(std::move(state)), stash_(std::move(stash)), branch_(branch) {}
+  ~StashingProduct() override { (*stash_)[branch_].reset(); }
 
  private:
   void save(ForwardContext& context, const Operands& operands) override {

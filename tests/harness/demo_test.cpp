@@ -20,7 +20,8 @@ class Planted : public testing::TestWithParam<size_t> {
   const Demo demo_ = subjects::demo::all().at(GetParam());
 };
 
-// The size of the first finding of the wanted kind, reduced; 0 if there is none.
+// The size of the first finding of the wanted kind, reduced, with the statements in its regions;
+// 0 if there is none.
 int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
   for (int position = 0; position < kPrograms; ++position) {
     const Program program = nth_program(seed, position, subject.layer);
@@ -31,7 +32,10 @@ int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
       const std::optional<Finding> again = judge(candidate, subject).first();
       return again && signature(*again, candidate) == wanted;
     };
-    return reduce(program, subject.layer, still_fails, 3000).size();
+    const Program reduced = reduce(program, subject.layer, still_fails, 3000);
+    int size = reduced.size();
+    for (const Statement& s : reduced.statements) size += s.region ? int(s.region->body.size()) : 0;
+    return size;
   }
   return 0;
 }
