@@ -19,7 +19,7 @@ function(gradsmith_library name)
   file(MAKE_DIRECTORY "${root}/gradsmith")
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/gradsmith/${name}" SYMBOLIC)
   target_include_directories(gradsmith_${name} PUBLIC "$<BUILD_INTERFACE:${root}>")
-  target_link_libraries(gradsmith_${name} PUBLIC gradsmith_options)
+  target_link_libraries(gradsmith_${name} PUBLIC "$<BUILD_INTERFACE:gradsmith_options>")
 endfunction()
 
 # Takes the headers of libraries and nothing else, so that neither the installed package nor the

@@ -24,3 +24,26 @@ gradsmith_library(impl
   tensor.cpp)
 target_link_libraries(gradsmith_impl PUBLIC gradsmith_kernels)
 gradsmith_fuzz_coverage(gradsmith_impl)
+target_compile_features(gradsmith_impl PUBLIC cxx_std_20)
+add_library(gradsmith::impl ALIAS gradsmith_impl)
+
+if(NOT PROJECT_IS_TOP_LEVEL OR SKBUILD)
+  return()
+endif()
+# The package gradsmith_impl, which needs neither the harness nor LibTorch.
+include(CMakePackageConfigHelpers)
+set(folder lib/cmake/gradsmith_impl)
+foreach(name impl kernels)
+  set_target_properties(gradsmith_${name} PROPERTIES EXPORT_NAME ${name})
+  install(TARGETS gradsmith_${name} EXPORT gradsmith_impl
+          ARCHIVE DESTINATION lib COMPONENT impl INCLUDES DESTINATION include)
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/${name}" DESTINATION include/gradsmith COMPONENT impl
+          FILES_MATCHING PATTERN "*.h" PATTERN cpu EXCLUDE PATTERN cuda EXCLUDE)
+endforeach()
+install(EXPORT gradsmith_impl NAMESPACE gradsmith:: FILE gradsmith_implTargets.cmake
+        DESTINATION ${folder} COMPONENT impl)
+configure_file(gradsmith_implConfig.cmake.in gradsmith_implConfig.cmake @ONLY)
+write_basic_package_version_file(gradsmith_implConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/gradsmith_implConfig.cmake"
+              "${CMAKE_CURRENT_BINARY_DIR}/gradsmith_implConfigVersion.cmake"
+        DESTINATION ${folder} COMPONENT impl)

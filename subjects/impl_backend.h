@@ -26,6 +26,8 @@ struct ImplLayers {
   // If set, stands between the caller and each region or norm layer.
   impl::Tensors (*around_pipeline)(const Forward& run, const impl::Tensors& inputs) = nullptr;
   impl::Fusion fusion = impl::Fusion::On;
+  // Fused kernels then write out what they would keep in cache. The oracle needs that.
+  bool shows_inner_tensors = true;
 };
 
 enum class Place : uint8_t { Cpu, Cuda };

@@ -138,7 +138,7 @@ class ImplCalls::Lowering {
 
   Forward finish() && {
     std::shared_ptr<impl::Watcher> watcher;
-    if (calls_.witness_ != nullptr)
+    if (calls_.witness_ != nullptr && calls_.factories_.shows_inner_tensors)
       watcher = std::make_shared<InnerWatcher>(*calls_.witness_, std::move(shown_));
     return [pipeline = std::make_shared<const Pipeline>(std::move(pipeline_)), watcher,
             fusion = calls_.factories_.fusion](const Tensors& inputs) {

@@ -92,11 +92,15 @@ class Comparer : StepCheck {
     if (raised && !should_raise && actual_.error == ErrorClass::Emptied) {
       kind = Kind::MemoryFreedEarly;
       message += emptied_block();
-    } else if (raised && !should_raise && prediction.sibling_consumed) {
+    } else if (raised && !should_raise && prediction.half_consumed >= 0) {
       kind = Kind::GraphCoarse;
       message = "a backward from one output broke an independent one: " + message;
     }
     Finding finding = found(kind, "", std::move(message));
+    if (kind == Kind::GraphCoarse) {
+      const Statement& call = program.statements[prediction.half_consumed];
+      finding.layer = program.layers[call.layer.id].signature.type;
+    }
     finding.error = to_text(raised ? actual_.error : expected_.error);
     return finding;
   }

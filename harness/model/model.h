@@ -23,8 +23,8 @@ struct Prediction {
   int order = 1;                       // of the highest derivative that the pass takes
   std::vector<int> below_third_order;  // if it takes a third: the leaves that this does not reach
   std::vector<int> calls;              // the layer calls that it runs, by statement
-  bool sibling_consumed = false;       // it runs a live output of a call that has a consumed one
-  bool disturbed = false;              // something that it runs was consumed, written or detached
+  int half_consumed = -1;  // a call of which it runs a live output, and another is consumed
+  bool disturbed = false;  // something that it runs was consumed, written or detached
   // A region or checkpoint on its way may raise where eager does not, or at another point.
   bool may_refuse = false;
   // A fused layer refuses a second derivative as a whole, and separate ops at the first that has

@@ -65,7 +65,7 @@ void Model::judge_node(const Statement& pass, const Node& node, Prediction& pred
   prediction.calls.push_back(node.call);
   const auto is_used = [&](int sibling) { return nodes_[sibling].state != State::Live; };
   if (node.state == State::Live && std::ranges::any_of(calls_[node.call].nodes, is_used)) {
-    prediction.sibling_consumed = true;
+    prediction.half_consumed = node.call;
   }
 }
 

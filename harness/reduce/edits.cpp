@@ -93,6 +93,14 @@ class Simplifier {
             },
             false);
       }
+      // The plainest op that saves something, which needs no layer if its input trains.
+      if (s.op != Op::Sin || s.operands[0].text != old.parameters[0]) {
+        with_region([&](Region& region) {
+          region.body[i] = {Op::Sin, {s.results[0]}, {}, {{region.parameters[0]}}};
+        });
+        for (Statement& each : candidates_.back())
+          each.options.requires_grad |= each.op == Op::Tensor;
+      }
       for (const Field* field : info(s.op).fields) {
         if (field->required || field->is_default(s.options)) continue;
         with_region([&](Region& region) { field->reset(region.body[i].options); }, false);

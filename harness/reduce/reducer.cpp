@@ -44,8 +44,10 @@ class Reducer {
       for_each_statement(&Reducer::simplify);
       for_each_statement(&Reducer::bypass);
       for_each_statement(&Reducer::merge_with_earlier);
+      for_each_statement(&Reducer::rewire);
       for_each_statement(&Reducer::reset_options);
       for_each_statement(&Reducer::grad_to_backward);
+      for_each_statement(&Reducer::step_to_write);
       for_each_statement(&Reducer::replace_by_leaf);
       for_each_statement(&Reducer::drop_dimension);
       best_.black_box && !best_.black_box->is_compiler ? shrink_batches() : shrink_sizes();
@@ -114,8 +116,9 @@ class Reducer {
   }
 
   void simplify(int index) {
-    for (Statements& candidate : simpler_layers(best_.statements, index)) {
-      if (attempt(std::move(candidate))) return;
+    const auto holds = [&](const Statements& candidate) { return attempt(candidate); };
+    while (index < best_.size() &&
+           std::ranges::any_of(simpler_layers(best_.statements, index), holds)) {
     }
   }
 
@@ -144,7 +147,25 @@ class Reducer {
         return x.is_declaration() ? x.layer.text : x.results[0].text;
       };
       replace_uses(statements, bound_name(s), bound_name(earlier));
+      if (attempt(statements)) return;
+      if (s.op != Op::Tensor || earlier.op != Op::Tensor || !s.options.requires_grad) continue;
+      statements[i].options.requires_grad = true;
       if (attempt(std::move(statements))) return;
+    }
+  }
+
+  // Calls a built-in layer on an earlier leaf, which may free what it was fed by.
+  void rewire(int index) {
+    const Statement call = best_.statements[index];
+    if (call.op != Op::Call || black_box_of(best_, call) != nullptr) return;
+    const Name& operand = call.operands[0];
+    for (int i = 0; i < index; ++i) {
+      const Statement leaf = best_.statements[i];
+      if (!leaf.is_leaf()) continue;
+      if (leaf.results[0].text == operand.text) return;
+      if (leaf.options.shape != best_.type(operand).shape) continue;
+      if (attempt_edit(index, [&](Statement& edited) { edited.operands[0] = leaf.results[0]; }))
+        return;
     }
   }
 
@@ -168,6 +189,16 @@ class Reducer {
       edited.results.clear();
       edited.options.allow_unused = false;
     });
+  }
+
+  // A write needs no backward before it.
+  void step_to_write(int index) {
+    const Statement s = best_.statements[index];
+    if (s.op != Op::Step || best_.black_box) return;
+    for (const int id : std::vector(best_.layers[s.layer.id].parameters)) {
+      const Statement write{.op = Op::Write, .operands = {{best_.tensors[id].name}}};
+      if (attempt_edit(index, [&](Statement& edited) { edited = write; })) return;
+    }
   }
 
   void replace_by_leaf(int index) {

@@ -20,9 +20,14 @@ class Planted : public testing::TestWithParam<size_t> {
   const Demo demo_ = subjects::demo::all().at(GetParam());
 };
 
-// The size of the first finding of the wanted kind, reduced, with the statements in its regions;
-// 0 if there is none.
-int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
+size_t size_with_regions(const Program& program) {
+  size_t size = program.statements.size();
+  for (const Statement& s : program.statements) size += s.region ? s.region->body.size() : 0;
+  return size;
+}
+
+// Of the wanted kind, reduced. Empty if there is none.
+Program first_finding(const Subject& subject, Kind kind, uint64_t seed) {
   for (int position = 0; position < kPrograms; ++position) {
     const Program program = nth_program(seed, position, subject.layer);
     const std::optional<Finding> finding = judge(program, subject).first();
@@ -32,19 +37,16 @@ int first_finding_size(const Subject& subject, Kind kind, uint64_t seed) {
       const std::optional<Finding> again = judge(candidate, subject).first();
       return again && signature(*again, candidate) == wanted;
     };
-    const Program reduced = reduce(program, subject.layer, still_fails, 3000);
-    int size = reduced.size();
-    for (const Statement& s : reduced.statements) size += s.region ? int(s.region->body.size()) : 0;
-    return size;
+    return reduce(program, subject.layer, still_fails, 3000);
   }
-  return 0;
+  return {};
 }
 
 TEST_P(Planted, IsFoundAndReducedOnTenSeeds) {
   for (uint64_t seed = 0; seed < 10; ++seed) {
-    const int size = first_finding_size(demo_.subject(false), demo_.kind, seed);
-    EXPECT_GT(size, 0) << "seed " << seed;
-    EXPECT_LE(size, 8) << "seed " << seed;
+    const Program found = first_finding(demo_.subject(false), demo_.kind, seed);
+    EXPECT_GT(found.size(), 0) << "seed " << seed;
+    EXPECT_LE(size_with_regions(found), 8U) << "seed " << seed << "\n" << to_text(found);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "gradsmith/harness/run/campaign.h"
 #include "gradsmith/harness/run/worker.h"
+#include "gradsmith/impl/checkpoint.h"
 #include "gradsmith/impl/modes.h"
 #include "gradsmith/subjects/impl_backend.h"
 #include "support.h"
@@ -17,7 +18,8 @@ class BreaksDownUnderNoGrad final : public impl::Linear {
   using Linear::Linear;
 
   impl::Tensor forward(const impl::Tensor& x) override {
-    if (impl::ScopedMode::current() == impl::Mode::NoGrad) kHangs ? pause() : raise(SIGTERM);
+    if (impl::ScopedMode::current() == impl::Mode::NoGrad && !impl::is_recomputing())
+      kHangs ? pause() : raise(SIGTERM);
     return Linear::forward(x);
   }
 };

@@ -1,16 +1,22 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <bit>
+#include <cmath>
+#include <regex>
 #include <sstream>
 
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/generate/mutator.h"
 #include "gradsmith/harness/program/ops.h"
+#include "gradsmith/harness/trace/recorder.h"
+#include "gradsmith/subjects/demo/demo.h"
 #include "support.h"
 
 namespace gradsmith::harness {
 namespace {
 
+using subjects::ImplLayers;
 using List = std::vector<uint16_t>;
 
 // RapidCheck draws and shrinks the generator's choices.
@@ -51,6 +57,77 @@ TEST(Property, APlantedFaultFalsifiesIt) {
   const std::string failure =
       counterexample(500, agrees_with_libtorch(subject_named("demo:keeps-fp8-data")));
   EXPECT_NE(failure.find("memory.retained"), std::string::npos) << failure;
+}
+
+// Up to the first statement that raises, after which a fused node may have got less far.
+std::string first_different_bit(const Program& program, const Trace& a, const Trace& b) {
+  const auto bits = [](const Values& values) {
+    std::vector<uint32_t> words;
+    for (const float x : values ? *values : std::vector<float>()) {
+      words.push_back(std::isnan(x) ? 1 : std::bit_cast<uint32_t>(x));
+    }
+    return words;
+  };
+  const auto is_same = [&](const auto& x, const auto& y) {
+    return x.first == y.first && bits(x.second.values) == bits(y.second.values);
+  };
+  for (size_t i = 0; i < a.steps.size(); ++i) {
+    const Step& x = a.steps[i];
+    const Step& y = b.steps[i];
+    if (x.status == Status::Raised || y.status == Status::Raised) break;
+    if (x.flags == y.flags && std::ranges::equal(x.observations, y.observations, is_same)) continue;
+    return to_text(program) + "differs at statement " + std::to_string(i + 1);
+  }
+  return "";
+}
+
+// The first of a seeded run that has such a statement.
+template <class Predicate>
+Program program_with(uint64_t seed, Predicate is_wanted) {
+  for (uint64_t position = 0;; ++position) {
+    Program program = nth_program(seed, position);
+    if (std::ranges::any_of(program.statements, is_wanted)) return program;
+  }
+}
+
+Trace trace_of(const Program& program, ImplLayers layers, uint64_t seed) {
+  layers.shows_inner_tensors = seed % 2 == 0;
+  return record(program, data_for(program), subjects::impl_backend(layers), {});
+}
+
+ImplLayers faulty(const std::string& name) {
+  const std::vector<subjects::demo::Demo> demos = subjects::demo::all();
+  return std::ranges::find(demos, name, &subjects::demo::Demo::name)->faulty;
+}
+
+auto fusion_changes_nothing(const ImplLayers& fused) {
+  return [fused](uint64_t seed) {
+    const Program program = program_with(
+        seed, [](const Statement& s) { return !s.inlined.empty() || !s.stages.empty(); });
+    const Trace unfused = trace_of(program, {.fusion = impl::Fusion::Off}, seed);
+    RC_ASSERT(first_different_bit(program, trace_of(program, fused, seed), unfused) == "");
+  };
+}
+
+auto checkpoints_change_nothing(const ImplLayers& layers) {
+  return [layers](uint64_t seed) {
+    const Program program =
+        program_with(seed, [](const Statement& s) { return s.options.checkpoint; });
+    const Program plain =
+        parse(std::regex_replace(to_text(program), std::regex(", checkpoint=true"), ""));
+    RC_ASSERT(first_different_bit(program, trace_of(program, layers, seed),
+                                  trace_of(plain, layers, seed)) == "");
+  };
+}
+
+TEST(Property, FusedEqualsUnfused) {
+  EXPECT_EQ(counterexample(1000, fusion_changes_nothing({})), "");
+  EXPECT_NE(counterexample(1000, fusion_changes_nothing(faulty("bias-from-codes"))), "");
+}
+
+TEST(Property, CheckpointedEqualsPlain) {
+  EXPECT_EQ(counterexample(1000, checkpoints_change_nothing({})), "");
+  EXPECT_NE(counterexample(1000, checkpoints_change_nothing(faulty("recompute-new-scale"))), "");
 }
 
 TEST(Property, MutantsHaveNoFindings) {

@@ -13,8 +13,6 @@
 namespace gradsmith::impl {
 namespace {
 
-constexpr std::array kRecipes{Recipe::None, Recipe::Current, Recipe::Delayed};
-
 Tensor scoped_forward(Linear& layer, const Tensor& x) {
   const Fp8Scope scope;
   return layer.forward(x);
