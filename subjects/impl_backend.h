@@ -26,7 +26,7 @@ struct ImplLayers {
   // If set, stands between the caller and each region or norm layer.
   impl::Tensors (*around_pipeline)(const Forward& run, const impl::Tensors& inputs) = nullptr;
   impl::Fusion fusion = impl::Fusion::On;
-  // Fused kernels then write out what they would keep in cache. The oracle needs that.
+  // With the casts. The oracle needs them, but fused kernels must then write out more.
   bool shows_inner_tensors = true;
 };
 

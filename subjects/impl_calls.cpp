@@ -255,7 +255,7 @@ Forward ImplCalls::forward_of(const Statement& call, bool settles_results) const
   Forward forward = layer.subject;
   if (!forward) {
     const std::shared_ptr<impl::Linear>& linear = layer.linears[0];
-    if (witness_ != nullptr) {
+    if (witness_ != nullptr && factories_.shows_inner_tensors) {
       linear->fp8_state()->set_observer(
           std::bind_front(show, std::ref(*witness_), call.results[0].id));
     }

@@ -60,7 +60,7 @@ TEST(Property, APlantedFaultFalsifiesIt) {
 }
 
 // Up to the first statement that raises, after which a fused node may have got less far.
-std::string first_different_bit(const Program& program, const Trace& a, const Trace& b) {
+void assert_same_bits(const Program& program, const Trace& a, const Trace& b) {
   const auto bits = [](const Values& values) {
     std::vector<uint32_t> words;
     for (const float x : values ? *values : std::vector<float>()) {
@@ -76,9 +76,8 @@ std::string first_different_bit(const Program& program, const Trace& a, const Tr
     const Step& y = b.steps[i];
     if (x.status == Status::Raised || y.status == Status::Raised) break;
     if (x.flags == y.flags && std::ranges::equal(x.observations, y.observations, is_same)) continue;
-    return to_text(program) + "differs at statement " + std::to_string(i + 1);
+    RC_FAIL(to_text(program) + "differs at statement " + std::to_string(i + 1));
   }
-  return "";
 }
 
 // The first of a seeded run that has such a statement.
@@ -105,7 +104,7 @@ auto fusion_changes_nothing(const ImplLayers& fused) {
     const Program program = program_with(
         seed, [](const Statement& s) { return !s.inlined.empty() || !s.stages.empty(); });
     const Trace unfused = trace_of(program, {.fusion = impl::Fusion::Off}, seed);
-    RC_ASSERT(first_different_bit(program, trace_of(program, fused, seed), unfused) == "");
+    assert_same_bits(program, trace_of(program, fused, seed), unfused);
   };
 }
 
@@ -115,19 +114,18 @@ auto checkpoints_change_nothing(const ImplLayers& layers) {
         program_with(seed, [](const Statement& s) { return s.options.checkpoint; });
     const Program plain =
         parse(std::regex_replace(to_text(program), std::regex(", checkpoint=true"), ""));
-    RC_ASSERT(first_different_bit(program, trace_of(program, layers, seed),
-                                  trace_of(plain, layers, seed)) == "");
+    assert_same_bits(program, trace_of(program, layers, seed), trace_of(plain, layers, seed));
   };
 }
 
 TEST(Property, FusedEqualsUnfused) {
-  EXPECT_EQ(counterexample(1000, fusion_changes_nothing({})), "");
-  EXPECT_NE(counterexample(1000, fusion_changes_nothing(faulty("bias-from-codes"))), "");
+  EXPECT_EQ(counterexample(2000, fusion_changes_nothing({})), "");
+  EXPECT_NE(counterexample(2000, fusion_changes_nothing(faulty("bias-from-codes"))), "");
 }
 
 TEST(Property, CheckpointedEqualsPlain) {
-  EXPECT_EQ(counterexample(1000, checkpoints_change_nothing({})), "");
-  EXPECT_NE(counterexample(1000, checkpoints_change_nothing(faulty("recompute-new-scale"))), "");
+  EXPECT_EQ(counterexample(2000, checkpoints_change_nothing({})), "");
+  EXPECT_NE(counterexample(2000, checkpoints_change_nothing(faulty("recompute-new-scale"))), "");
 }
 
 TEST(Property, MutantsHaveNoFindings) {
