@@ -44,12 +44,13 @@ void require_substance(const Report& report, bool needs_gradient) {
   if (!report.findings.empty() || !report.known.empty()) return;
   if (report.interrupted && tally.programs() > 0) return;
   const std::string cause = report.notes.empty() ? "" : ": " + on_one_line(report.notes[0].reason);
+  if (report.compiles && tally.graphs_compiled == 0) {
+    throw InputError("no graph was compiled, which is not a pass" + cause);
+  }
   if (tally.count(Verdict::Pass) == 0) {
     throw InputError("no program could be judged, which is not a pass" + cause);
   }
-  if (report.compiles && tally.graphs_compiled == 0) {
-    throw InputError("no graph was compiled, which is not a pass");
-  }
+  
   if (needs_gradient && tally.with_layer_gradient == 0) {
     std::string text = "no gradient of the layer could be compared, which is not a pass" + cause;
     for (const std::string& caveat : report.caveats) text += "\n" + caveat;

@@ -173,6 +173,11 @@ TEST_F(Gpu, ProgramsAgreeWithLibTorch) {
       harness::parse("layer a = linear(1000, 520, recipe=delayed)\nlayer b = linear(520, 130)\n"
                      "x = tensor([300, 1000], fill=outliers, requires_grad=true)\n"
                      "h = a(x)\ng = gelu(h)\ny = b(g)\nbackward(y)")};
+  for (const std::string recipe : {"current", "delayed", "mxfp8", "block"}) {
+    programs.push_back(harness::parse(
+        "layer m = layernorm_mlp(300, 260, activation=swiglu, recipe=" + recipe +
+        ")\nx = tensor([270, 300], dtype=bf16, requires_grad=true)\ny = m(x)\nbackward(y)"));
+  }
   for (int position = 0; position < 200; ++position)
     programs.push_back(harness::nth_program(0, position));
   for (const harness::Program& program : programs) {

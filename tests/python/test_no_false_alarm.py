@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import gradsmith
+from planted import FAULTS
 from planted.correct import CORRECT
 from planted.stock import STOCK
 from support import script_error, write
@@ -95,6 +96,26 @@ def test_legal_difference(tmp_path, name, history, verdict):
     alone = gradsmith.assert_ok(**CORRECT[name], runs=5)
     both = gradsmith.assert_ok(**CORRECT[name], runs=5, corpus=tmp_path)
     assert both.verdicts[verdict] == alone.verdicts[verdict] + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "with_reference", "history"),
+    [
+        ("DropsCotangentOfLogSumExp", True, "a, b = m(x)\nretain_grad(b)\nrelu_(b)"),
+        (
+            "FusesIndependentBranches",
+            False,
+            "a, b = m(x, x)\nt = sin(a)\nbackward(t, inputs=[t])\nbackward(t, t, inputs=[m.other])",
+        ),
+    ],
+)
+def test_what_is_no_fault_of_a_layer_with_two_outputs(tmp_path, name, with_reference, history):
+    start = "layer m = subject()\nx = tensor([4, 16], requires_grad=true)\n"
+    write(tmp_path / "case.grad", start + history)
+    arguments = FAULTS[name].arguments(True, with_reference)
+    alone = gradsmith.assert_ok(**arguments, runs=5)
+    both = gradsmith.assert_ok(**arguments, runs=5, corpus=tmp_path)
+    assert both.verdicts["unsupported"] == alone.verdicts["unsupported"] + 1
 
 
 @pytest.mark.parametrize("fill", [-1e9, -torch.inf])
