@@ -1,12 +1,14 @@
 #include "gradsmith/impl/checkpoint.h"
 
 #include "gradsmith/impl/autograd/tape.h"
+#include "gradsmith/impl/error.h"
 #include "gradsmith/impl/fp8/recipe.h"
 #include "gradsmith/impl/modes.h"
 
 namespace gradsmith::impl {
 
 Tensors checkpoint(const Forward& body, const Tensors& inputs) {
+  require(body != nullptr, ErrorCode::InvalidArgument, "the body is empty");
   // An outer checkpoint already drops all that this one would.
   if (!grad_enabled() || detail::Tape::is_running()) return body(inputs);
   const auto again = [body, fp8 = Fp8Scope::is_open()](const Tensors& same_inputs) {
@@ -14,6 +16,11 @@ Tensors checkpoint(const Forward& body, const Tensors& inputs) {
     return body(same_inputs);
   };
   return detail::Tape::record(body, again, inputs);
+}
+
+void outside_recompute(const std::function<void()>& action) {
+  const NoGrad no_grad;
+  if (!is_recomputing()) detail::Tape::aside(action);
 }
 
 bool is_recomputing() { return detail::Tape::is_replaying(); }

@@ -33,7 +33,8 @@ Linear::Linear(Tensor weight, Tensor bias, Recipe recipe, Fp8Options options)
 }
 
 Tensor Linear::forward(const Tensor& x) {
-  require(x.rank() >= 1 && x.shape().back() == weight_.shape()[1], ErrorCode::InvalidArgument,
+  require(x.defined() && x.rank() >= 1 && x.shape().back() == weight_.shape()[1],
+          ErrorCode::InvalidArgument,
           "the input's last size must be the layer's number of input features");
   return detail::like_input(project(detail::as_rows(x), weight_, bias_), x);
 }

@@ -85,6 +85,7 @@ Norm::Norm(NormKind kind, Tensor weight, Tensor bias, float epsilon)
 }
 
 Tensor Norm::forward(const Tensor& x) const {
+  require(x.defined(), ErrorCode::InvalidArgument, "the input is undefined");
   return call<NormFunction>({x, weight_, bias_}, *this);
 }
 

@@ -106,6 +106,7 @@ const Tensor& Tensor::grad() const { return data_->grad; }
 void Tensor::clear_grad() const { data_->grad = {}; }
 
 void Tensor::retain_grad() const {
+  if (detail::Tape::is_replaying()) return;
   require(requires_grad(), ErrorCode::NotTrainable,
           "retain_grad needs a tensor that requires grad");
   if (is_leaf() || data_->retains_grad) return;
@@ -115,6 +116,8 @@ void Tensor::retain_grad() const {
 }
 
 void Tensor::register_hook(Hook hook) const {
+  // The graph has the hook from the first run.
+  if (detail::Tape::is_replaying()) return;
   require(requires_grad(), ErrorCode::NotTrainable, "a hook needs a tensor that requires grad");
   const detail::Edge& edge = detail::history(*this);
   (edge.node ? edge.node->slots[edge.slot].hooks : data_->leaf_hooks).push_back(std::move(hook));

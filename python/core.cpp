@@ -169,13 +169,10 @@ oracles::UserLayer user_layer(const py::object& layer) {
 
 // From a gradsmith._compiler.Compiler.
 oracles::UserLayer compiling_layer(const py::object& compiler) {
-  return {.make_compiler =
-              [compiler = share(compiler)] {
-                return in_python([&] {
-                  return std::make_unique<PythonCompiler>(compiler->attr("new_regions")());
-                });
-              },
-          .host = std::make_shared<PythonHost>()};
+  return {.host = std::make_shared<PythonHost>(), .make_compiler = [compiler = share(compiler)] {
+            return in_python(
+                [&] { return std::make_unique<PythonCompiler>(compiler->attr("new_regions")()); });
+          }};
 }
 
 harness::ReproSource source_of(const py::object& layer) {

@@ -205,9 +205,14 @@ class ImplSession final : public harness::Session {
   }
 
   Tensors call(const Statement& s) {
-    Tensors results = calls_.call(s, gather(s.operands));
-    note_cached(s);
-    return results;
+    try {
+      Tensors results = calls_.call(s, gather(s.operands));
+      note_cached(s);
+      return results;
+    } catch (const impl::Error&) {
+      note_cached(s);
+      throw;
+    }
   }
 
   // Any number of graphs may share a cached weight, and the layer keeps the newest.

@@ -76,6 +76,9 @@ Op choose_op(const Line& line, const Builder& builder) {
         callee + " is not a layer type; use linear, layernorm_linear, layernorm_mlp or subject",
         line.callee);
   }
+  if (op == ops.end() && callee == "return") {
+    throw Error("return takes names with no brackets, as in `return a, b`", line.callee);
+  }
   if (op == ops.end()) throw Error(callee + " is neither an op nor a declared layer", line.callee);
   if (declares && !line.declares_layer) {
     throw Error(fmt::format("declare a layer as: layer NAME = {}(...)", callee), line.callee);

@@ -128,7 +128,9 @@ struct Region {
   std::vector<std::string> parameters;
   std::vector<Statement> body;
   std::vector<std::string> returned;
-  int64_t inlined_size = 0;  // set by the Builder
+  // Set by the Builder.
+  int64_t inlined_size = 0;
+  int64_t depth = 1;
 };
 
 // Statements share their regions, so an edit is made to a copy.
@@ -217,6 +219,7 @@ inline constexpr int64_t kTensorElements = int64_t{1} << 22;
 inline constexpr int64_t kTotalValues = int64_t{1} << 27;
 inline constexpr int64_t kStatements = 250'000;
 inline constexpr int64_t kRegionStatements = 1000;
+inline constexpr int64_t kRegionDepth = 32;
 inline constexpr int64_t kHistory = 1024;
 inline constexpr int64_t kMargin = 32;
 inline constexpr int64_t kFileBytes = int64_t{32} << 20;

@@ -127,6 +127,7 @@ Region resolve_region(Region region, const Program& program,
   Scope scope;
   for (const std::string& name : region.parameters) scope.bind(name, name);
   region.inlined_size = 0;
+  region.depth = 1;
   int index = 0;
   try {
     for (; index < std::ssize(region.body); ++index) {
@@ -141,6 +142,11 @@ Region resolve_region(Region region, const Program& program,
       for (const Name& result : s.results) scope.bind(result.text, "=" + result.text);
       const Region* nested = s.op == Op::Call ? program.layers[s.layer.id].region.get() : nullptr;
       region.inlined_size += 1 + (nested != nullptr ? nested->inlined_size : 0);
+      if (nested != nullptr) region.depth = std::max(region.depth, nested->depth + 1);
+      if (region.depth > limits::kRegionDepth) {
+        throw StatementError(fmt::format(
+            "regions that call each other are past the limit of {} levels", limits::kRegionDepth));
+      }
       if (region.inlined_size > limits::kRegionStatements) {
         throw StatementError(
             fmt::format("the region, with those that it calls, is past the limit of {} statements",

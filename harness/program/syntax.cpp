@@ -37,6 +37,7 @@ class LineReader {
       do {
         line.arguments.push_back({.text = word("a tensor's name")});
       } while (accept(","));
+      if (line.is_return && token_ == "(") fail("names only, as in `return a, b`");
       line.closes_region = line.is_return && accept("}");
     } else {
       line.declares_layer = keyword && first == "layer";

@@ -15,6 +15,9 @@ Texts identifiers(const std::vector<Name>& names) {
   return texts;
 }
 
+// A region's own tensors may be named like the regions that it calls.
+std::string function_name(const LayerInfo& region) { return region.name + "_region"; }
+
 Texts with_parameters(Texts texts, const Program& program, const LayerInfo& layer) {
   for (const int id : layer.parameters) {
     texts.push_back(parameter_identifier(program.tensors[id].name));
@@ -61,7 +64,7 @@ std::string Wording::plain_op(const Program& program, const Statement& s, Texts 
 std::string Wording::plain_call(const Program& program, const Statement& call, Texts in) const {
   const LayerInfo& layer = program.layers[call.layer.id];
   in = with_parameters(operands(program, call, std::move(in)), program, layer);
-  if (layer.region) return fmt::format("{}({})", identifier(layer.name), fmt::join(in, ", "));
+  if (layer.region) return fmt::format("{}({})", function_name(layer), fmt::join(in, ", "));
   const TensorType& x = program.type(call.operands[0]);
   if (x.dtype != DType::F32) in[0] += ".float()";
   const std::string product = fmt::format("torch.nn.functional.linear({})", fmt::join(in, ", "));
@@ -88,7 +91,7 @@ std::string Wording::region(const Program& program, const Statement& call) const
   Texts returned;
   for (const std::string& name : layer.region->returned) returned.push_back(identifier(name));
   lines.push_back(fill(dialect.give_back, list(returned)));
-  return fmt::format("def {}({}):\n{}", identifier(layer.name),
+  return fmt::format("def {}({}):\n{}", function_name(layer),
                      fmt::join(with_parameters(inputs, program, layer), ", "),
                      indented(fmt::to_string(fmt::join(lines, "\n"))));
 }

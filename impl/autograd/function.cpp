@@ -94,6 +94,11 @@ void BackwardContext::forbid_second_derivative(const Tensors& input_grads,
   for (const Tensor& grad : output_grads) {
     if (grad.defined()) guard->inputs.push_back(detail::gradient_edge(grad));
   }
+  // A saved output.
+  for (const Tensor& saved : saved_) {
+    if (!saved.defined() || saved.internals()->history.node.get() != &node_) continue;
+    guard->inputs.push_back(saved.internals()->history);
+  }
   for (const Tensor& grad : input_grads) {
     if (grad.defined()) detail::attach(grad, guard);
   }

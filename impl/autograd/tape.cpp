@@ -88,6 +88,12 @@ Tensor Tape::remember(const std::function<Tensor()>& make) {
   return run_->tape.remembered_[run_->remembered++];
 }
 
+void Tape::aside(const std::function<void()>& action) {
+  const auto resume = [](Run* run) { run_ = run; };
+  const std::unique_ptr<Run, decltype(resume)> suspended(std::exchange(run_, nullptr));
+  action();
+}
+
 void Tape::note_sources(const Tensors& tensors) {
   for (const Tensor& x : tensors) {
     if (!x.defined() || is_own(x)) continue;

@@ -44,6 +44,9 @@ class Tape {
   // The result of `make` from the first run, if this is a replay.
   static Tensor remember(const std::function<Tensor()>& make);
 
+  // Runs `action` unseen by any tape.
+  static void aside(const std::function<void()>& action);
+
   // `again` computes what `body` does.
   static Tensors record(const Forward& body, Forward again, const Tensors& inputs);
   Tensor take(size_t call, size_t saved, Replays& replays) const;

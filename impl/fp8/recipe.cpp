@@ -20,8 +20,8 @@ Fp8State::Fp8State(Recipe recipe, kernels::Device& device, Fp8Options options)
     : recipe_(recipe), options_(options) {
   require(options.margin >= 0 && options.margin <= 32, ErrorCode::InvalidArgument,
           "the margin must lie between 0 and 32");
-  require(options.history_length >= 1, ErrorCode::InvalidArgument,
-          "the amax history needs at least one slot");
+  require(options.history_length >= 1 && options.history_length <= 65536,
+          ErrorCode::InvalidArgument, "the amax history must have from 1 to 65536 slots");
   if (recipe != Recipe::Delayed) return;
   for (Meter& each : meters_) {
     each = {Tensor::full({}, 1, device), Tensor::full({options.history_length}, 0, device)};

@@ -65,14 +65,15 @@ struct UserLayer {
   };
 
   Factory make;
-  Factory make_reference;                                    // may be empty
-  std::function<std::unique_ptr<Compiler>()> make_compiler;  // in place of both
+  Factory make_reference;  // may be empty
+
   std::vector<Input> inputs;
   std::vector<std::string> traits;
   std::optional<int64_t> batch_multiple;
   std::optional<double> tolerance;
   at::Device device = at::kCPU;
   std::shared_ptr<const Host> host = std::make_shared<Host>();
+  std::function<std::unique_ptr<Compiler>()> make_compiler;  // in place of the factories
 };
 
 }  // namespace gradsmith::oracles

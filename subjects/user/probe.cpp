@@ -364,6 +364,8 @@ void Probe::find_randomness() {
     constexpr double kRoundingAtMost = 0.2;
     const double noise = gap(usual.gradients, other_backward.gradients);
     if (noise > 0) box_->is_random = true;
+    // It does not cancel where two calls' gradients do.
+    if (noise < kRoundingAtMost) box_->precision.shake = std::max(box_->precision.shake, noise);
     if (noise > box_->precision.relative / 4 && noise < kRoundingAtMost && !layer_.tolerance) {
       box_->precision.relative = 4 * noise;
       box_->caveats.push_back(c10::str("Backward draws random numbers, so values may be off by ",

@@ -59,7 +59,8 @@ TEST(Property, APlantedFaultFalsifiesIt) {
   EXPECT_NE(failure.find("memory.retained"), std::string::npos) << failure;
 }
 
-// Up to the first statement that raises, after which a fused node may have got less far.
+// Up to the first statement that raises, after which a fused node may have got less far. Only a
+// checkpoint, in `a`, may raise alone, and only after a write.
 void assert_same_bits(const Program& program, const Trace& a, const Trace& b) {
   const auto bits = [](const Values& values) {
     std::vector<uint32_t> words;
@@ -71,11 +72,20 @@ void assert_same_bits(const Program& program, const Trace& a, const Trace& b) {
   const auto is_same = [&](const auto& x, const auto& y) {
     return x.first == y.first && bits(x.second.values) == bits(y.second.values);
   };
+  const auto writes = [](const Statement& s) {
+    return s.op == Op::Write || s.op == Op::Step || s.op == Op::ReluInPlace;
+  };
   for (size_t i = 0; i < a.steps.size(); ++i) {
     const Step& x = a.steps[i];
     const Step& y = b.steps[i];
-    if (x.status == Status::Raised || y.status == Status::Raised) break;
-    if (x.flags == y.flags && std::ranges::equal(x.observations, y.observations, is_same)) continue;
+    const auto earlier = std::span(program.statements).first(i);
+    const bool may_raise_alone = x.error == ErrorClass::Modified &&
+                                 std::ranges::any_of(earlier, writes) &&
+                                 to_text(program).find("checkpoint") != std::string::npos;
+    if (x.status == Status::Raised && (y.status == Status::Raised || may_raise_alone)) break;
+    if (x.status == y.status && x.flags == y.flags &&
+        std::ranges::equal(x.observations, y.observations, is_same))
+      continue;
     RC_FAIL(to_text(program) + "differs at statement " + std::to_string(i + 1));
   }
 }

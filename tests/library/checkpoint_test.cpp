@@ -51,6 +51,19 @@ TEST_F(Checkpoint, NoticesAChangedWeight) {
   EXPECT_EQ(error_of([&] { input_gradient(y); }), ErrorCode::Modified);
 }
 
+TEST_F(Checkpoint, SideEffectsAndHooksCountOnce) {
+  const Tensor count = Tensor::full({}, 0);
+  const auto body = [&](const Tensors& in) {
+    const Tensor hidden = sin(in[0]);
+    hidden.register_hook([](const Tensor& grad) { return scale(grad, 2); });
+    hidden.retain_grad();
+    outside_recompute([&] { assign(count, add(count, Tensor::full({}, 1))); });
+    return Tensors{sin(hidden)};
+  };
+  EXPECT_EQ(input_gradient(checkpoint(body, {x_})[0]), input_gradient(body({x_})[0]));
+  EXPECT_EQ(count.to_values(), Values{2});
+}
+
 TEST_F(Checkpoint, NoticesABodyThatTakesAnotherCourse) {
   const auto body = [](const Tensors& in) {
     return Tensors{sin(is_recomputing() ? in[0] : sin(in[0]))};

@@ -57,6 +57,14 @@ def test_usage_error(tmp_path, subject, program, error):
     assert status == 2 and error in report["errors"][0]
 
 
+def test_names_stay_apart_in_python(tmp_path):
+    inner = "region lambda(torch) {\nclass = sin(torch)\nreturn class\n}\n"
+    outer = "region f(lambda) {\nh = lambda(lambda)\nreturn h\n}\n"
+    path = write(tmp_path / "case.grad", START + inner + outer + "y = f(x)\nbackward(y)")
+    status, report = run("replay", path, cwd=tmp_path)
+    assert (status, report["graphs_compiled"]) == (0, 1)
+
+
 def test_a_region_is_compiled_past_the_recompile_limit():
     regions = Regions("eager")
     ranks = range(1, torch._dynamo.config.recompile_limit + 4)

@@ -118,6 +118,15 @@ def test_what_is_no_fault_of_a_layer_with_two_outputs(tmp_path, name, with_refer
     assert both.verdicts["unsupported"] == alone.verdicts["unsupported"] + 1
 
 
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_random_rounding_does_not_cancel_between_calls(tmp_path, with_reference):
+    start = "layer m = subject()\nx = tensor([4, 16], requires_grad=true)\n"
+    write(tmp_path / "case.grad", start + "y = m(x)\nz = m(x)\nt = sub(y, z)\nbackward(t)")
+    changes = {} if with_reference else {"reference": None}
+    arguments = CORRECT["RoundsGradientStochastically"] | changes
+    gradsmith.assert_ok(**arguments, runs=5, corpus=tmp_path)
+
+
 @pytest.mark.parametrize("fill", [-1e9, -torch.inf])
 def test_masked_outputs_are_still_compared(fill):
     def masked(x):
