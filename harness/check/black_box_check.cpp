@@ -113,7 +113,8 @@ class Checker {
     finding.error = to_text(actual.error);
     if (actual.error == ErrorClass::Emptied) {
       finding.kind = Kind::MemoryFreedEarly;
-    } else if (prediction.half_consumed >= 0 && (!box_.is_compiler || actual.error == ErrorClass::Freed)) {
+    } else if (prediction.half_consumed >= 0 &&
+               (!box_.is_compiler || actual.error == ErrorClass::Freed)) {
       finding.kind = Kind::GraphCoarse;
       finding.message = "a backward from one output broke an independent one: " + finding.message;
       finding.trait = "one_node";

@@ -50,7 +50,7 @@ void require_substance(const Report& report, bool needs_gradient) {
   if (tally.count(Verdict::Pass) == 0) {
     throw InputError("no program could be judged, which is not a pass" + cause);
   }
-  
+
   if (needs_gradient && tally.with_layer_gradient == 0) {
     std::string text = "no gradient of the layer could be compared, which is not a pass" + cause;
     for (const std::string& caveat : report.caveats) text += "\n" + caveat;
