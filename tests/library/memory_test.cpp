@@ -29,7 +29,7 @@ Forward make_layer(const Case& c) {
   const bool trains = c.frozen != "parameters";
   const auto fc1 = linear_of(c.in, c.is_gated() ? 2 * c.out : c.out, c.recipe, trains);
   if (c.layer == "Linear") return [fc1](const Tensors& in) { return Tensors{fc1->forward(in[0])}; };
-  const auto as_function = [](auto layer) -> Forward {
+  const auto as_function = [](const auto& layer) -> Forward {
     return [layer](const Tensors& in) { return layer.forward(in[0]); };
   };
   if (!c.is_mlp()) return as_function(LayerNormLinear(norm_of(c.in, trains), fc1));
