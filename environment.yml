@@ -17,6 +17,8 @@ dependencies:
   - nlohmann_json=3.12
   - fmt=12.1
   - indicators=2.3
+  - libhwy=1.4
+  - benchmark=1.9
   - gtest=1.17
   - rapidcheck=2023.4.13
   - shellcheck=0.11

@@ -6,3 +6,10 @@ target_link_libraries(bench_harness PRIVATE gradsmith_bench gradsmith_subjects)
 
 add_executable(bench_gpu gpu_bench.cpp)
 target_link_libraries(bench_gpu PRIVATE gradsmith_bench gradsmith_impl LibTorch::cpu ${CMAKE_DL_LIBS})
+
+if(benchmark_FOUND AND hwy_FOUND)
+  add_executable(bench_kernels
+    kernels/fusion.cpp kernels/main.cpp kernels/peak.cpp kernels/peers.cpp kernels/races.cpp)
+  target_link_libraries(bench_kernels
+    PRIVATE gradsmith_bench gradsmith_impl LibTorch::cpu benchmark::benchmark CLI11::CLI11 hwy::hwy)
+endif()

@@ -5,6 +5,10 @@
 
 #include <chrono>
 
+namespace CLI {
+class App;
+}
+
 namespace gradsmith::bench {
 
 template <class Action>
@@ -15,7 +19,7 @@ double seconds_of(const Action& action) {
 }
 
 // A benchmark's `main`: prints its figures as lines, or with --json as one object.
-int run(int argc, const char* const* argv, const char* summary,
-        nlohmann::ordered_json (*measure)());
+int run(int argc, const char* const* argv, const char* summary, nlohmann::ordered_json (*measure)(),
+        void (*add_options)(CLI::App&) = nullptr);
 
 }  // namespace gradsmith::bench

@@ -11,6 +11,16 @@ macro(gradsmith_dependency package repository tag)
   FetchContent_MakeAvailable(${package})
 endmacro()
 
+# Optional, so that the library needs only a compiler. A wheel must not depend on it.
+if(NOT SKBUILD)
+  find_package(hwy 1.4 CONFIG QUIET)
+  if(hwy_FOUND)
+    find_package(Threads REQUIRED)
+  elseif(PROJECT_IS_TOP_LEVEL)
+    message(NOTICE "gradsmith: building with the plain CPU kernels: there is no Highway 1.4")
+  endif()
+endif()
+
 if(GRADSMITH_HARNESS)
   if(GRADSMITH_PYTHON)
     set(Python_FIND_STRATEGY LOCATION)
@@ -23,6 +33,7 @@ if(GRADSMITH_HARNESS)
   gradsmith_dependency(tomlplusplus marzer/tomlplusplus v3.4.0 3.3)
   # Distributions lack it, and a progress bar is no reason for a user's build to need the network.
   find_package(indicators CONFIG QUIET)
+  find_package(benchmark CONFIG QUIET)
 endif()
 
 if(GRADSMITH_TESTS)

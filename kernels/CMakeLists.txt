@@ -1,5 +1,15 @@
-gradsmith_library(kernels cpu/gemm.cpp cpu/plain_device.cpp cpu/sink.cpp cuda/plans.cpp)
+gradsmith_library(kernels
+  copy_plan.cpp cpu/plain/device.cpp cpu/plain/gemm.cpp cpu/plain/sink.cpp cpu/variants.cpp cuda/plans.cpp)
 gradsmith_fuzz_coverage(gradsmith_kernels)
+
+if(hwy_FOUND)
+  target_sources(gradsmith_kernels PRIVATE
+    cpu/tuned/copy.cpp cpu/tuned/device.cpp cpu/tuned/product.cpp cpu/tuned/routines.cpp
+    cpu/tuned/sink.cpp cpu/tuned/threads.cpp)
+  target_link_libraries(gradsmith_kernels PRIVATE hwy::hwy Threads::Threads)
+else()
+  target_sources(gradsmith_kernels PRIVATE cpu/tuned/absent.cpp)
+endif()
 
 if(GRADSMITH_HAS_CUDA)
   target_sources(gradsmith_kernels PRIVATE

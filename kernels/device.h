@@ -95,10 +95,13 @@ class Device {
                              float* gamma_grad) = 0;
 };
 
-// Plain loops on the calling thread.
+// The fastest kernels that this build and processor have, or those that the environment variable
+// GRADSMITH_KERNELS names. Throws std::invalid_argument if there are none of that name.
 Device& cpu();
 
-// Internal, for tests: how many kernels `cpu()` has run on this thread.
-int64_t cpu_launches();
+// The most threads that one CPU kernel uses: by default, one for each core that the process may run
+// on. Results do not depend on it.
+int cpu_threads();
+void set_cpu_threads(int count);
 
 }  // namespace gradsmith::kernels

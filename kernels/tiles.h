@@ -51,6 +51,7 @@ struct CastTarget {
   Fp8Format format = Fp8Format::E4M3;
   void* scales = nullptr;
   Tiling tiling = {};
+  uint8_t* transposed_codes = nullptr;  // gets the same codes by column, if set
 };
 
 // Rounds the exponent up, so that no element saturates.

@@ -37,7 +37,9 @@ constexpr auto kSmallSizes = std::to_array<int64_t>({4, 2, 3, 8, 16, 5, 1, 7, 8,
 constexpr auto kEdgeSizes = std::to_array<int64_t>({32, 0, 17, 1, 15, 33, 31, 48, 64, 65});
 // Past one block of the recipe `block`.
 constexpr auto kLargeSizes = std::to_array<int64_t>({129, 128, 130, 160, 257});
-// Larger tensors cost time and show nothing new in plain kernels.
+// Two of these make a matrix that the CPU kernels share among threads.
+constexpr auto kHugeSizes = std::to_array<int64_t>({257, 256, 272, 301});
+// Larger tensors cost time, so few programs have them.
 constexpr int64_t kLargestTensor = 8192;
 constexpr auto kRecipes =
     std::to_array({Recipe::Current, Recipe::Delayed, Recipe::None, Recipe::Mxfp8, Recipe::Delayed,
@@ -109,6 +111,10 @@ void Style::add_library_features(Choices& choices) {
   if (!choices.percent(2)) return;
   sizes.push_back(choices.among(kLargeSizes));
   largest_tensor *= 5;
+  if (!choices.percent(10)) return;
+  sizes = {choices.among(kHugeSizes), choices.among(kHugeSizes)};
+  largest_tensor *= 5;
+  length = std::min(length, 10);
 }
 
 // A graph takes a large part of a second to compile, so its history should be worth it.

@@ -36,7 +36,8 @@ struct Gemm {
 }  // namespace
 
 kernels::CastTarget Fp8Tensor::target() const {
-  return {codes.data<uint8_t>(), format, scale.raw_data(), tiling};
+  return {codes.data<uint8_t>(), format, scale.raw_data(), tiling,
+          raw::data_or_null<uint8_t>(transposed_codes)};
 }
 
 Tensor scale_for_amax(const Tensor& amax, Fp8Format format) {
@@ -82,7 +83,11 @@ Fp8Tensor quantize_tiles(const Tensor& x, Fp8Format format, Tiling tiling) {
 Fp8Tensor transposed(const Fp8Tensor& x) {
   require(x.codes.defined(), ErrorCode::InvalidArgument, "an FP8 operand holds no matrix");
   Fp8Tensor result = x;
-  result.codes = raw::copy(raw::transpose(x.codes), DType::Byte);
+  std::swap(result.codes, result.transposed_codes);
+  if (!result.codes.defined()) {
+    result.codes = raw::copy(raw::transpose(x.codes), DType::Byte);
+    result.transposed_codes = {};
+  }
   if (x.tiling.is_tiled()) result.scale = raw::copy(raw::transpose(x.scale), x.scale.dtype());
   std::swap(result.tiling.tile.rows, result.tiling.tile.columns);
   return result;

@@ -14,6 +14,7 @@ struct Fp8Tensor {
   Tensor scale;  // on the device: one f32, or a matrix with an element for each tile
   Fp8Format format = Fp8Format::E4M3;
   Tiling tiling = {};
+  Tensor transposed_codes = {};  // if the cast wrote them too
 
   kernels::CastTarget target() const;
 };

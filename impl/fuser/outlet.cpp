@@ -39,6 +39,11 @@ void Outlet::want_copies(const Fp8State& state, Role role, const Tensor& fixed_s
             ? empty_tiles(extent_, format_, tiling, device_)
             : Fp8Tensor{Tensor::empty({extent_.rows, extent_.columns}, DType::Byte, device_),
                         fixed_scale, format_};
+    // The weight's gradient takes this copy transposed.
+    const bool serves_columns = along == Along::Columns || (columns && !tiling.is_tiled());
+    if (role == Role::Gradient && serves_columns) {
+      copy.transposed_codes = Tensor::empty({extent_.columns, extent_.rows}, DType::Byte, device_);
+    }
     sink_.casts[static_cast<size_t>(along)] = copy.target();
     return copy;
   });

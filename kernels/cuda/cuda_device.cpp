@@ -102,7 +102,7 @@ class CudaDevice final : public Device {
   }
 
   void copy(Strided to, Strided from, std::span<const int64_t> shape) override {
-    const gpu::CopyPlan plan = gpu::plan_copy(shape, to.strides, from.strides);
+    const CopyPlan plan = plan_copy(shape, to.strides, from.strides);
     if (plan.count > 0) gpu::copy(stream_, to, from, plan);
   }
 
@@ -203,6 +203,7 @@ class CudaDevice final : public Device {
     CudaDevice* device;
     void operator()(void* data) const { device->release(data); }
   };
+  using Pair = std::array<int64_t, 2>;
   using Scratch = std::vector<std::unique_ptr<void, Releaser>>;
 
   static bool is_aligned(const void* data) {
@@ -236,6 +237,9 @@ class CudaDevice final : public Device {
       } else {
         quantize(x, static_cast<const float*>(to.scales), to.format, to.codes, count, nullptr);
       }
+      if (to.transposed_codes == nullptr) continue;
+      copy({to.transposed_codes, DType::Byte, Pair{extent.rows, 1}},
+           {to.codes, DType::Byte, Pair{1, extent.columns}}, Pair{extent.columns, extent.rows});
     }
   }
 
@@ -263,7 +267,6 @@ class CudaDevice final : public Device {
     const gpu::GemmKind kind{big.m, big.n, big.k, a.format, b.format, bias != nullptr};
     if (!cublas_->run(kind, left, right, bias, result)) return false;
     if (direct) return true;
-    using Pair = std::array<int64_t, 2>;
     copy({out, DType::F32, Pair{size.n, 1}}, {result, DType::F32, Pair{big.n, 1}},
          Pair{size.m, size.n});
     return true;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 
+#include "gradsmith/kernels/copy_plan.h"
 #include "gradsmith/kernels/cuda/plans.h"
 #include "gradsmith/kernels/device.h"
 

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "gradsmith/kernels/copy_plan.h"
+
 namespace gradsmith::kernels::gpu {
 namespace {
 

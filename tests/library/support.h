@@ -8,6 +8,7 @@
 
 #include "gradsmith/impl/error.h"
 #include "gradsmith/impl/norm_layers.h"
+#include "gradsmith/kernels/cpu/variants.h"
 
 namespace gradsmith::impl {
 
@@ -43,9 +44,9 @@ inline Norm norm_of(int64_t features, bool trainable = true) {
 
 template <class Action>
 int64_t launches_of(Action action) {
-  const int64_t before = kernels::cpu_launches();
+  const int64_t before = kernels::cpu_counters.launches;
   action();
-  return kernels::cpu_launches() - before;
+  return kernels::cpu_counters.launches - before;
 }
 
 template <class Action>

@@ -1,4 +1,4 @@
-// Internal: the parts that the plain kernels share.
+// Internal: plain loops on the calling thread, the baseline for the other devices.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,9 @@
 #include "gradsmith/kernels/device.h"
 
 namespace gradsmith::kernels::plain {
+
+// device.cpp
+Device& device();
 
 // gemm.cpp
 void multiply(const float* a, const float* b, float* out, GemmSize size);

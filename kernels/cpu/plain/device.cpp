@@ -4,7 +4,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "gradsmith/kernels/cpu/plain.h"
+#include "gradsmith/kernels/cpu/plain/plain.h"
+#include "gradsmith/kernels/cpu/variants.h"
 
 namespace gradsmith::kernels {
 namespace {
@@ -42,8 +43,6 @@ void activate_rows(Activation activation, const float* x, Extent extent, float* 
   }
 }
 
-thread_local int64_t launches = 0;
-
 class PlainDevice final : public Device {
  public:
   void* allocate(size_t bytes) override { return ::operator new(bytes); }
@@ -58,7 +57,7 @@ class PlainDevice final : public Device {
   }
 
   void copy(Strided to, Strided from, Sizes shape) override {
-    ++launches;
+    ++cpu_counters.launches;
     if (std::ranges::find(shape, 0) != shape.end()) return;
     if (to.dtype == DType::F32 && from.dtype == DType::F32) {
       copy_as<float, float>(to, from, shape);
@@ -76,27 +75,27 @@ class PlainDevice final : public Device {
   }
 
   void fill(float* out, int64_t count, float value) override {
-    ++launches;
+    ++cpu_counters.launches;
     std::fill_n(out, count, value);
   }
 
   void unary(Unary op, const float* x, float* out, int64_t count) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t i = 0; i < count; ++i) out[i] = evaluate(op, x[i]);
   }
 
   void binary(Binary op, const float* a, const float* b, float* out, int64_t count) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t i = 0; i < count; ++i) out[i] = evaluate(op, a[i], b[i]);
   }
 
   void scale(const float* x, float factor, float* out, int64_t count) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t i = 0; i < count; ++i) out[i] = x[i] * factor;
   }
 
   void sum(const float* x, float* out, int64_t outer, int64_t terms, int64_t inner) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t o = 0; o < outer; ++o) {
       for (int64_t i = 0; i < inner; ++i) {
         double total = 0;
@@ -107,7 +106,7 @@ class PlainDevice final : public Device {
   }
 
   void gemm(const float* a, const float* b, float* out, int64_t batch, GemmSize size) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t i = 0; i < batch; ++i) {
       plain::multiply(a + i * size.m * size.k, b + i * size.k * size.n, out + i * size.m * size.n,
                       size);
@@ -115,24 +114,24 @@ class PlainDevice final : public Device {
   }
 
   void fold_amax(const float* x, int64_t count, float* amax) override {
-    ++launches;
+    ++cpu_counters.launches;
     plain::fold_amax(x, count, amax);
   }
 
   void current_scale(const float* amax, Fp8Format format, float* scale) override {
-    ++launches;
+    ++cpu_counters.launches;
     *scale = scale_for_amax(*amax, format, 1);
   }
 
   void roll_history(float* history, int64_t length, Fp8Format format, float* scale,
                     RollRule rule) override {
-    ++launches;
+    ++cpu_counters.launches;
     roll_amax_history(history, length, format, scale, rule);
   }
 
   void quantize(const float* x, const float* scale, Fp8Format format, uint8_t* codes, int64_t count,
                 float* amax) override {
-    ++launches;
+    ++cpu_counters.launches;
     if (amax != nullptr) plain::fold_amax(x, count, amax);
     const float factor = *scale;
     for (int64_t i = 0; i < count; ++i) codes[i] = encode_fp8(x[i] * factor, format);
@@ -140,19 +139,19 @@ class PlainDevice final : public Device {
 
   void fp8_gemm(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* out,
                 GemmSize size) override {
-    ++launches;
+    ++cpu_counters.launches;
     plain::Fp8Gemm(a, b, bf16_bias, size).compute(0, size.m, out);
   }
 
   void pour(const float* x, Extent extent, const Sink& sink) override {
-    ++launches;
+    ++cpu_counters.launches;
     plain::fill_sink(extent, sink, [&](int64_t first, int64_t rows, float* strip) {
       std::copy_n(x + first * extent.columns, rows * extent.columns, strip);
     });
   }
 
   void norm(const NormProblem& problem, const Sink& sink) override {
-    ++launches;
+    ++cpu_counters.launches;
     plain::fill_sink(problem.extent, sink, [&](int64_t first, int64_t rows, float* strip) {
       for (int64_t i = first; i < first + rows; ++i) {
         problem.measure(i);
@@ -162,7 +161,7 @@ class PlainDevice final : public Device {
   }
 
   void activate(Activation activation, const float* x, Extent extent, const Sink& sink) override {
-    ++launches;
+    ++cpu_counters.launches;
     const Extent result{extent.rows, activated_width(activation, extent.columns)};
     plain::fill_sink(result, sink, [&](int64_t first, int64_t rows, float* strip) {
       activate_rows(activation, x + first * extent.columns, {rows, extent.columns}, strip);
@@ -171,7 +170,7 @@ class PlainDevice final : public Device {
 
   void activation_gradient(Activation activation, const float* grad, const float* point,
                            Extent extent, const Sink& sink) override {
-    ++launches;
+    ++cpu_counters.launches;
     const int64_t width = extent.columns;
     plain::fill_sink(extent, sink, [&](int64_t first, int64_t rows, float* strip) {
       for (int64_t i = first; i < first + rows; ++i) {
@@ -185,7 +184,7 @@ class PlainDevice final : public Device {
 
   void fp8_gemm_activate(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* product,
                          GemmSize size, Activation activation, const Sink& sink) override {
-    ++launches;
+    ++cpu_counters.launches;
     const plain::Fp8Gemm gemm(a, b, bf16_bias, size);
     std::vector<float> before;
     const Extent result{size.m, activated_width(activation, size.n)};
@@ -200,7 +199,7 @@ class PlainDevice final : public Device {
 
   void norm_gradient(const NormProblem& problem, const float* grad, float* x_grad,
                      float* gamma_grad) override {
-    ++launches;
+    ++cpu_counters.launches;
     for (int64_t i = 0; x_grad != nullptr && i < problem.extent.rows; ++i) {
       problem.input_gradient(grad, i, x_grad);
     }
@@ -212,11 +211,9 @@ class PlainDevice final : public Device {
 
 }  // namespace
 
-Device& cpu() {
+Device& plain::device() {
   static PlainDevice device;
   return device;
 }
-
-int64_t cpu_launches() { return launches; }
 
 }  // namespace gradsmith::kernels

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "gradsmith/kernels/cpu/plain.h"
+#include "gradsmith/kernels/cpu/plain/plain.h"
 
 namespace gradsmith::kernels::plain {
 namespace {
@@ -50,6 +50,11 @@ void fill_sink(Extent extent, const Sink& sink,
     }
     for (const CastTarget& target : sink.casts) {
       if (target.codes != nullptr) cast(strip, first, rows, extent, target);
+    }
+  }
+  for (const CastTarget& to : sink.casts) {
+    for (int64_t i = 0; to.transposed_codes != nullptr && i < extent.count(); ++i) {
+      to.transposed_codes[i % extent.columns * extent.rows + i / extent.columns] = to.codes[i];
     }
   }
   std::ranges::transform(sums, sink.column_sums, [](double x) { return static_cast<float>(x); });
