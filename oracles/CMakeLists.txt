@@ -1,5 +1,6 @@
 gradsmith_library(oracles
   black_box/allocations.cpp
+  black_box/allocator_reports.cpp
   black_box/graph.cpp
   black_box/self_oracle.cpp
   black_box/session.cpp

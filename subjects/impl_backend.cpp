@@ -52,6 +52,8 @@ kernels::Device& device_at(Place place) {
     return place == Place::Cuda ? kernels::cuda() : kernels::cpu();
   } catch (const kernels::DeviceUnavailable& error) {
     throw harness::InputError(std::string("--device cuda: ") + error.what());
+  } catch (const std::invalid_argument& error) {
+    throw harness::InputError(error.what());
   }
 }
 
@@ -61,7 +63,6 @@ class ImplSession final : public harness::Session {
               kernels::Device& device)
       : program_(program),
         witness_(witness),
-
         device_(device),
         tensors_(program.tensors.size()),
         calls_(program, witness, factories),

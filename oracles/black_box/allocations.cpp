@@ -24,11 +24,7 @@ class Allocations::Allocator final : public c10::Allocator {
     // Other threads of the process are none of the layer's.
     if (current != nullptr && data != nullptr && std::this_thread::get_id() == thread) {
       std::memset(data, current->policy_ == Zeroed ? 0 : 0xFF, bytes);
-      if (current->policy_ == Tracked) {
-        current->live_[data] = current->blocks_.size();
-        current->blocks_.push_back({static_cast<int64_t>(bytes), current->clock_});
-        current->live_bytes_ += static_cast<int64_t>(bytes);
-      }
+      note_birth(data, static_cast<int64_t>(bytes));
     }
     return {data, data, release, at::Device(at::kCPU)};
   }
@@ -38,6 +34,12 @@ class Allocations::Allocator final : public c10::Allocator {
     default_copy_data(to, from, bytes);
   }
 
+  static void hear(const void* data, int64_t bytes) {
+    const std::scoped_lock lock(get().mutex);
+    if (bytes > 0) return get().note_birth(data, bytes);
+    get().note_death(data);
+  }
+
   std::mutex mutex;
   Allocations* current = nullptr;
   std::thread::id thread;
@@ -45,7 +47,19 @@ class Allocations::Allocator final : public c10::Allocator {
  private:
   static void release(void* data) {
     const std::scoped_lock lock(get().mutex);
-    for (Allocations* scope = get().current; scope != nullptr; scope = scope->outer_) {
+    get().note_death(data);
+    c10::free_cpu(data);
+  }
+
+  void note_birth(const void* data, int64_t bytes) const {
+    if (current == nullptr || current->policy_ != Tracked) return;
+    current->live_[data] = current->blocks_.size();
+    current->blocks_.push_back({bytes, current->clock_});
+    current->live_bytes_ += bytes;
+  }
+
+  void note_death(const void* data) const {
+    for (Allocations* scope = current; scope != nullptr; scope = scope->outer_) {
       const auto live = scope->live_.extract(data);
       if (live.empty()) continue;
       harness::Block& block = scope->blocks_[live.mapped()];
@@ -53,11 +67,12 @@ class Allocations::Allocator final : public c10::Allocator {
       block.collected = scope->collecting_;
       scope->live_bytes_ -= block.bytes;
     }
-    c10::free_cpu(data);
   }
 };
 
-Allocations::Allocations(Policy policy) : policy_(policy), replaced_(c10::GetCPUAllocator()) {
+Allocations::Allocations(Policy policy, at::Device device)
+    : policy_(policy), replaced_(c10::GetCPUAllocator()) {
+  if (policy == Tracked && !device.is_cpu()) listening_ = listen_to_allocators(Allocator::hear);
   Allocator& allocator = Allocator::get();
   const std::scoped_lock lock(allocator.mutex);
   outer_ = std::exchange(allocator.current, this);
@@ -72,7 +87,7 @@ Allocations::~Allocations() {
 }
 
 std::optional<size_t> Allocations::index_of(const at::Tensor& x) const {
-  if (!x.defined() || !x.is_cpu() || !x.has_storage()) return std::nullopt;
+  if (!x.defined() || !x.has_storage()) return std::nullopt;
   // Some subclasses refuse to have their data looked at.
   const void* const data = x.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
   const std::scoped_lock lock(Allocator::get().mutex);

@@ -1,4 +1,5 @@
-// Internal: stands in for LibTorch's CPU allocator while it lives. Scopes may nest.
+// Internal: stands in for LibTorch's CPU allocator while it lives, and follows that of a GPU.
+// Scopes may nest.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,19 +10,20 @@
 #include <vector>
 
 #include "gradsmith/harness/trace/trace.h"
+#include "gradsmith/oracles/black_box/allocator_reports.h"
 
 namespace gradsmith::oracles {
 
 class Allocations {
  public:
-  // New memory has one content for the oracle and another for the subject, so that reading it
+  // New CPU memory has one content for the oracle and another for the subject, so that reading it
   // before writing it shows every time.
   enum Policy : uint8_t {
     Zeroed,
     Tracked,  // and full of NaN
   };
 
-  explicit Allocations(Policy policy);
+  explicit Allocations(Policy policy, at::Device device = at::kCPU);
   ~Allocations();
   Allocations(const Allocations&) = delete;
   Allocations& operator=(const Allocations&) = delete;
@@ -45,6 +47,7 @@ class Allocations {
   int64_t live_bytes_ = 0;
   std::vector<harness::Block> blocks_;
   std::unordered_map<const void*, size_t> live_;
+  std::unique_ptr<c10::DebugInfoGuard> listening_;
 };
 
 }  // namespace gradsmith::oracles

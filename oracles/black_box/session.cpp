@@ -115,7 +115,7 @@ BlackBoxSession::BlackBoxSession(const harness::Program& program, harness::Witne
                                  const Workshop& workshop, Allocations::Policy policy)
     : TorchSession(program, witness, workshop.layer().device),
       workshop_(workshop),
-      allocations_(policy),
+      allocations_(policy, workshop.layer().device),
       instances_(program.layers.size()) {}
 
 void BlackBoxSession::drop_layers() {

@@ -437,7 +437,11 @@ void Probe::run(const harness::Publish& publish) {
         "formula that is always wrong or a wrong second derivative, nor judge buffers or state in "
         "plain attributes.");
   }
-  if (!layer_.device.is_cpu()) box_->caveats.emplace_back("Memory is tracked on the CPU only.");
+  if (!layer_.device.is_cpu()) {
+    box_->caveats.emplace_back(
+        "Memory on a GPU is followed only through LibTorch's caching allocator, and not under a "
+        "profiler. That code has never run on a GPU.");
+  }
   publish(signature_);
 }
 

@@ -1,6 +1,6 @@
 gradsmith_test(cuda_tests
-  SOURCES device_test.cpp plans_test.cpp
-  LIBRARIES gradsmith_subjects)
+  SOURCES allocations_test.cpp device_test.cpp plans_test.cpp
+  LIBRARIES gradsmith_oracles gradsmith_subjects)
 if(GRADSMITH_HAS_CUDA)
   target_sources(cuda_tests PRIVATE descriptors_test.cpp)
   target_link_libraries(cuda_tests PRIVATE CUDA::cublasLt)

@@ -8,7 +8,7 @@ gradsmith_test(harness_tests
 
 gradsmith_test(command_tests
   SOURCES command_test.cpp
-  LIBRARIES nlohmann_json::nlohmann_json)
+  LIBRARIES gradsmith_kernels nlohmann_json::nlohmann_json)
 target_compile_definitions(command_tests PRIVATE GRADSMITH_COMMAND="$<TARGET_FILE:gradsmith>")
 add_dependencies(command_tests gradsmith)
 

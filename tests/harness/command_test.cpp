@@ -9,6 +9,8 @@
 #include <sstream>
 #include <string>
 
+#include "gradsmith/kernels/cpu/variants.h"
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -63,6 +65,19 @@ TEST_F(Command, ACleanRunIsQuietInAPipe) {
   EXPECT_EQ(run("fuzz --time 0.5"), 0);
   EXPECT_TRUE(out_.ends_with("PASS: no findings\n")) << out_;
   EXPECT_EQ(err_, "");
+}
+
+TEST_F(Command, EveryInstructionSetAgreesWithLibTorch) {
+  for (const auto& variant : gradsmith::kernels::cpu_variants()) {
+    const std::string choice = "GRADSMITH_KERNELS=" + std::string(variant.name) + " ";
+    EXPECT_EQ(run("fuzz --runs 400", choice), 0) << choice << out_ << err_;
+  }
+}
+
+TEST_F(Command, UnknownKernelsAreBadInput) {
+  EXPECT_EQ(run("fuzz --runs 1", "GRADSMITH_KERNELS=mmx "), 2) << out_;
+  EXPECT_NE(err_.find("GRADSMITH_KERNELS"), std::string::npos) << err_;
+  EXPECT_NE(err_.find("plain"), std::string::npos) << err_;
 }
 
 TEST_F(Command, TheSeedAndRunCountDecideTheReport) {

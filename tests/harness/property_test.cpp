@@ -4,12 +4,13 @@
 #include <bit>
 #include <cmath>
 #include <regex>
-#include <sstream>
 
+#include "../counterexample.h"
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/generate/mutator.h"
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/trace/recorder.h"
+#include "gradsmith/kernels/cpu/variants.h"
 #include "gradsmith/subjects/demo/demo.h"
 #include "support.h"
 
@@ -26,19 +27,6 @@ List draw_choices() {
   return *rc::gen::resize(kLongest, rc::gen::container<List>(choice));
 }
 
-// With a fixed seed, whatever the environment says. Returns the failure, or nothing.
-template <class Property>
-std::string counterexample(int cases, const Property& property) {
-  rc::detail::TestParams parameters;
-  parameters.seed = 1;
-  parameters.maxSuccess = cases;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), parameters);
-  if (result.template is<rc::detail::SuccessResult>()) return "";
-  std::ostringstream message;
-  rc::detail::printResultMessage(result, message);
-  return message.str();
-}
-
 auto agrees_with_libtorch(const Subject& subject) {
   return [subject] {
     const List list = draw_choices();
@@ -51,6 +39,19 @@ auto agrees_with_libtorch(const Subject& subject) {
 
 TEST(Property, ImplAgreesWithLibTorch) {
   EXPECT_EQ(counterexample(500, agrees_with_libtorch(subjects::impl_subject())), "");
+}
+
+TEST(Property, GeneratedProgramsReachTheThreadedKernels) {
+  if (kernels::cpu_variant().name == "plain") GTEST_SKIP() << "the plain kernels have no threads";
+  kernels::set_cpu_threads(2);
+  const auto stays_on_one_thread = [subject = subjects::impl_subject()] {
+    const int64_t before = kernels::cpu_counters.shared_loops;
+    const List list = draw_choices();
+    ListedChoices choices(list);
+    judge(generate(choices), subject);
+    RC_ASSERT(kernels::cpu_counters.shared_loops == before);
+  };
+  EXPECT_NE(counterexample(5000, stays_on_one_thread).find("shared_loops"), std::string::npos);
 }
 
 TEST(Property, APlantedFaultFalsifiesIt) {

@@ -188,13 +188,18 @@ class TunedDevice final : public Device {
 };
 
 }  // namespace
+
+std::unique_ptr<Device> make_device(const Routines& routines) {
+  return std::make_unique<TunedDevice>(routines);
+}
+
 }  // namespace tuned
 
 std::vector<CpuVariant> tuned_variants() {
   std::vector<CpuVariant> variants;
   for (const tuned::Routines& routines : tuned::supported_routines()) {
-    variants.push_back(
-        {routines.name, routines.fp8_gemm.terms_per_word == 2, new tuned::TunedDevice(routines)});
+    variants.push_back({routines.name, routines.fp8_gemm.terms_per_word == 2,
+                        tuned::make_device(routines).release()});
   }
   return variants;
 }

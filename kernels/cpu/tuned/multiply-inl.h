@@ -33,7 +33,9 @@ HWY_NOINLINE void multiply_tile(const Word* left, const Word* right, int64_t wor
     HWY_UNROLL(3)
     for (Floats& sum : row) sum = splat(0.0F);
   }
-  HWY_UNROLL(2)
+  // With 16 registers, two steps at once would spill the sums.
+  constexpr int kSteps = HWY_REGISTERS / 16;
+  HWY_UNROLL(kSteps)
   for (int64_t p = 0; p < words; ++p) {
     Bits columns[kVectors];
     HWY_UNROLL(3)

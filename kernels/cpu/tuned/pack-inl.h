@@ -15,9 +15,14 @@ HWY_INLINE Floats values_of(Codes codes, float factor) {
     bits = hn::IfThenElse((bits & ones) == ones, hn::Set(halves, 0x7E00), bits);
     factor *= 256;
   }
-  return hn::PromoteTo(kFloats,
-                       hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), bits)) *
-         splat(factor);
+  Floats values =
+      hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), bits));
+  // Where Highway emulates that conversion, it takes the top exponent for a finite one.
+  if constexpr (!HWY_ARCH_X86 || HWY_TARGET > HWY_AVX2) {
+    values =
+        hn::IfThenElse(hn::Abs(values) < splat(0x1p16F), values, hn::Or(values, hn::Inf(kFloats)));
+  }
+  return values * splat(factor);
 }
 
 // Writes whole vectors, with zeros after the last term.

@@ -56,8 +56,10 @@ namespace gradsmith::kernels::tuned {
 std::vector<Routines> supported_routines() {
   std::vector<Routines> supported;
   for (const int64_t wanted : hwy::SupportedAndGeneratedTargets()) {
+    // The baseline is visited twice.
+    Routines& routines = supported.emplace_back();
 #define GRADSMITH_ADD(target, space) \
-  if (wanted == (target)) supported.push_back(space::routines());
+  if (wanted == (target)) routines = space::routines();
     HWY_VISIT_TARGETS(GRADSMITH_ADD)
   }
   return supported;

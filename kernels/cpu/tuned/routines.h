@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "gradsmith/kernels/device.h"
@@ -91,5 +92,7 @@ struct Routines {
 
 // Those that this processor can run, the fastest first.
 std::vector<Routines> supported_routines();
+
+std::unique_ptr<Device> make_device(const Routines& routines);
 
 }  // namespace gradsmith::kernels::tuned
