@@ -1,13 +1,12 @@
 // Casts and amax, with the same bits as formats.h and tiles.h.
 namespace gradsmith::kernels::tuned::HWY_NAMESPACE {
 
-// Skips NaN, which `Max` does on some processors only.
+// Skips NaN. Sizes are ordered as their bits are, and a chain of integer maxima waits less.
 HWY_INLINE Floats fold_size(Floats largest, Floats x) {
-  const Floats size = hn::Abs(x);
-  return hn::IfThenElse(size > largest, size, largest);
+  const Floats size = hn::IfThenZeroElse(hn::IsNaN(x), hn::Abs(x));
+  return hn::BitCast(kFloats, hn::Max(hn::BitCast(kBits, largest), hn::BitCast(kBits, size)));
 }
 
-// Sizes are ordered as their bits are, and integers compare faster.
 HWY_INLINE float largest_lane(Floats sizes) {
   return std::bit_cast<float>(hn::ReduceMax(kBits, hn::BitCast(kBits, sizes)));
 }

@@ -5,9 +5,9 @@ namespace gradsmith::kernels::tuned::HWY_NAMESPACE {
 // Every FP8 value is exact in bf16. Arm's dot product does not round to nearest.
 inline constexpr int64_t kFp8Terms = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16 ? 2 : 1;
 
-// A tile's sums take three quarters of the vector registers.
-inline constexpr int kTileRows = HWY_REGISTERS / 4;
-inline constexpr int kTileVectors = 3;
+// A tile's sums take three quarters of the vector registers. Clang spills unless one is spare.
+inline constexpr int kTileVectors = HWY_REGISTERS > 16 ? 3 : 2;
+inline constexpr int kTileRows = HWY_REGISTERS * 3 / 4 / kTileVectors;
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 template <int64_t kTerms>
@@ -33,9 +33,7 @@ HWY_NOINLINE void multiply_tile(const Word* left, const Word* right, int64_t wor
     HWY_UNROLL(3)
     for (Floats& sum : row) sum = splat(0.0F);
   }
-  // With 16 registers, two steps at once would spill the sums.
-  constexpr int kSteps = HWY_REGISTERS / 16;
-  HWY_UNROLL(kSteps)
+  HWY_UNROLL(2)
   for (int64_t p = 0; p < words; ++p) {
     Bits columns[kVectors];
     HWY_UNROLL(3)
@@ -73,11 +71,11 @@ template <int64_t kTerms>
 void multiply(const PanelProduct& product) {
   constexpr int64_t kRowWords = kGemmBlock / kTerms;
   constexpr std::array kByVectors{multiply_tile<kTerms, 1>, multiply_tile<kTerms, 2>,
-                                  multiply_tile<kTerms, 3>};
+                                  multiply_tile<kTerms, kTileVectors>};
   const auto [m, n, k] = product.size;
   const auto tile = kByVectors[(n - 1) / kLanes];
   const int64_t words = divide_up(k, kTerms);
-  HWY_ALIGN float totals[kBandRows * kPanelWidth];
+  HWY_ALIGN float totals[(kBandRows + kTileRows) * kPanelWidth];
   const Word* left = product.left;
   // An empty sum still has one block.
   for (int64_t first = 0; first == 0 || first < words; first += kRowWords) {
