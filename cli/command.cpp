@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "gradsmith/cli/progress.h"
+#include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/report/files.h"
 #include "gradsmith/harness/report/known_issues.h"
@@ -34,6 +35,7 @@ struct Arguments {
   std::optional<int64_t> runs;
   int64_t seed = 0;
   int jobs = 1;
+  int depth = 0;
   std::optional<std::string> out;
   std::optional<std::string> known_issues;
   std::string language;
@@ -85,14 +87,20 @@ void define(CLI::App& app, Arguments& arguments) {
   fuzz->add_option("--seed", arguments.seed, "Chooses the programs")
       ->transform(number_in(0, 9e18))
       ->capture_default_str();
-  fuzz->add_option("--jobs", arguments.jobs, "Worker processes")
-      ->transform(number_in(1, 256))
-      ->capture_default_str();
-  fuzz->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
+  CLI::App* explore = command("explore", "Check every history up to a length");
+  explore->add_option("--depth", arguments.depth, "Statements in the longest")
+      ->transform(number_in(1, 10))
+      ->required();
+  for (CLI::App* sub : {fuzz, explore}) {
+    sub->add_option("--jobs", arguments.jobs, "Worker processes")
+        ->transform(number_in(1, 256))
+        ->capture_default_str();
+    sub->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
+  }
 
   CLI::App* replay = command("replay", "Check .grad files, or the folders that hold them");
   replay->add_option("PATH", arguments.paths)->required();
-  for (CLI::App* sub : {fuzz, replay}) {
+  for (CLI::App* sub : {fuzz, explore, replay}) {
     sub->add_option("--known-issues", arguments.known_issues, "TOML file of findings to silence");
   }
   CLI::App* repro = command("repro", "Print a file's finding as a program in plain PyTorch");
@@ -158,7 +166,11 @@ void catch_one_interrupt() {
   });
 }
 
-Report fuzz(const Subject& subject, const Arguments& arguments, const Issues& issues) {
+// `fuzz`, or with a depth, `explore`.
+Report search(const Subject& subject, const Arguments& arguments, const Issues& issues) {
+  if (arguments.depth > 0 && subject.black_box() && subject.black_box()->is_compiler) {
+    throw InputError(fmt::format("explore needs a layer, and {} has none", subject.name));
+  }
   if (arguments.out) harness::prepare_folder(*arguments.out);
   catch_one_interrupt();
   harness::Campaign campaign(subject, harness::Seconds(arguments.timeout),
@@ -166,12 +178,18 @@ Report fuzz(const Subject& subject, const Arguments& arguments, const Issues& is
   const auto conclude = [&] {
     Report report = campaign.report();
     silence(report, issues);
+    // An issue may lie outside the alphabet.
+    if (report.exploration) report.warnings.clear();
     if (arguments.out) noting_errors(report.errors, [&] { save_findings(report, *arguments.out); });
     return report;
   };
   try {
-    campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
-                   harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
+    if (arguments.depth > 0) {
+      campaign.explore(arguments.depth, arguments.jobs, progress_bar());
+    } else {
+      campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
+                     harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
+    }
   } catch (const std::exception&) {
     // What was found before the harness broke down still stands.
     for (const auto& found : conclude().findings) fmt::print(stderr, "{}\n", to_text(found));
@@ -224,7 +242,7 @@ void require_repro(const Subject& subject, const std::string& language) {
 Report examine(const std::string& command, const Arguments& arguments, const Subject& subject,
                const Issues& issues) {
   if (command == "repro") require_repro(subject, arguments.language);
-  if (command == "fuzz") return fuzz(subject, arguments, issues);
+  if (command == "fuzz" || command == "explore") return search(subject, arguments, issues);
   Report report = replay(subject, arguments, command != "replay");
   silence(report, issues);
   // A few programs are no test of whether an issue is gone.
@@ -252,7 +270,8 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
         report.tally.count(harness::Verdict::Pass) > 0) {
       fmt::print(stderr, "warning: no program declares subject(), so that layer was not tested\n");
     }
-    if (report.errors.empty()) require_substance(report, command == "fuzz" && subject.black_box());
+    const bool seeks_gradients = command == "fuzz" || arguments.depth > 1;
+    if (report.errors.empty()) require_substance(report, seeks_gradients && subject.black_box());
   });
 
   report.device = arguments.device;

@@ -8,7 +8,9 @@ gradsmith_library(harness
   check/step_check.cpp
   check/values.cpp
   generate/calls.cpp
+  generate/explorer.cpp
   generate/generator.cpp
+  generate/history.cpp
   generate/mutator.cpp
   generate/regions.cpp
   generate/style.cpp

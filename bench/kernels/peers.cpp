@@ -2,7 +2,9 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/add.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/aminmax.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
@@ -69,15 +71,21 @@ std::vector<Route> routes() {
   return all;
 }
 
-at::Tensor product(const Scaled& a, const Scaled& b) {
-  return a.values.mm(b.values).to(at::kFloat).mul_(a.factor * b.factor);
+at::Tensor product(const Scaled& a, const Scaled& b, const at::Tensor& bias = {}) {
+  const float factor = a.factor * b.factor;
+  if (a.values.scalar_type() == at::kFloat) {
+    return at::addmm(bias.defined() ? bias : at::empty({}), a.values, b.values,
+                     bias.defined() ? 1 : 0, factor);
+  }
+  const at::Tensor y = a.values.mm(b.values).to(at::kFloat).mul_(factor);
+  return bias.defined() ? y.add_(bias) : y;
 }
 
 // The output, then the gradients of input, weight and bias. Only FP8 is kept for backward.
 std::vector<at::Tensor> linear_step(const Route& route, const std::vector<at::Tensor>& given) {
   const Scaled x = quantize(given[0], Fp8Format::E4M3);
   const Scaled w = quantize(given[1], Fp8Format::E4M3);
-  const at::Tensor y = product(route.widen(x), route.widen(w).t()).add_(given[2]);
+  const at::Tensor y = product(route.widen(x), route.widen(w).t(), given[2]);
   const Scaled dy = route.widen(quantize(given[3], Fp8Format::E5M2));
   return {y, product(dy, route.widen(w)), product(dy.t(), route.widen(x)), given[3].sum(0)};
 }
@@ -140,12 +148,14 @@ void enter_linears() {
       return results;
     };
     enter("linear", name_of(size), "ours", step);
-    // The GEMM's race shows that the other routes lose to this one.
-    const Route route = routes().back();
     const impl::Tensors expected = step();
-    const std::vector<at::Tensor> results = linear_step(route, given);
-    for (size_t i = 0; i < results.size(); ++i) require_close(expected[i], results[i], kTolerance);
-    enter("linear", name_of(size), route.name, [=] { linear_step(route, given); });
+    for (const Route route : routes()) {
+      if (route.type != routes().back().type) continue;
+      const std::vector<at::Tensor> results = linear_step(route, given);
+      for (size_t i = 0; i < results.size(); ++i)
+        require_close(expected[i], results[i], kTolerance);
+      enter("linear", name_of(size), route.name, [=] { linear_step(route, given); });
+    }
   }
 }
 

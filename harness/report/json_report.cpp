@@ -25,6 +25,13 @@ std::string to_json(const Report& report) {
   const Tally& tally = report.tally;
   Json json{{"subject", report.subject}, {"device", report.device}};
   if (report.seed) json["seed"] = *report.seed;
+  if (const auto& explored = report.exploration) {
+    json["exploration"] = {{"depth", explored->depth},
+                           {"complete_depth", explored->complete_depth},
+                           {"layers", explored->layers},
+                           {"alphabet", explored->alphabet},
+                           {"histories_by_length", explored->histories}};
+  }
   json["programs"] = tally.programs();
   json["statements"] = tally.statements;
   json["statements_refused"] = tally.refused;

@@ -34,10 +34,20 @@ struct Note {
   std::string source;
 };
 
+// What an exhaustive run rules out.
+struct Exploration {
+  int depth = 0;
+  std::vector<std::string> layers;
+  std::vector<std::string> alphabet;
+  std::vector<int64_t> histories;  // by length, from 1
+  int complete_depth = 0;
+};
+
 struct Report {
   std::string subject;
   std::string device = "cpu";
   std::optional<uint64_t> seed;
+  std::optional<Exploration> exploration;
   double seconds = 0;
   Tally tally;
   std::vector<ReportedFinding> findings;

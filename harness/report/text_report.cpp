@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -17,6 +18,13 @@ std::string listed(const Statement& statement) {
   std::string text;
   for (const char c : to_text(statement)) (text += c) += c == '\n' ? "       " : "";
   return text;
+}
+
+std::string described(const Exploration& explored) {
+  return fmt::format("every history of up to {}; by length: {}\n  of: {}\n  over:\n    {}\n",
+                     counted(explored.complete_depth, "statement"),
+                     fmt::join(explored.histories, ", "), fmt::join(explored.layers, "\n  or: "),
+                     fmt::join(explored.alphabet, "\n    "));
 }
 
 std::string verdict(const Report& report) {
@@ -93,6 +101,7 @@ std::string to_text(const Report& report) {
     if (note.statement >= 0)
       text += fmt::format("    {}\n", to_text(note.program.statements[note.statement]));
   }
+  if (report.exploration) text += described(*report.exploration);
   const Tally& tally = report.tally;
   text +=
       fmt::format("{}: {}, {} in {:.1f} s{}\n",

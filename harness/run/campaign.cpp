@@ -6,7 +6,7 @@
 #include <deque>
 #include <set>
 
-#include "gradsmith/harness/generate/generator.h"
+#include "gradsmith/harness/generate/explorer.h"
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/run/worker.h"
 
@@ -153,50 +153,75 @@ void Campaign::take(const Program& program, Judgement judgement, const std::stri
   count(std::move(judgement));
 }
 
-void Campaign::run_programs(const FuzzPlan& plan) {
-  std::vector<std::unique_ptr<Runner>> runners(plan.jobs);
+void Campaign::run_programs(int jobs, const std::function<std::optional<Program>()>& next,
+                            const std::function<bool(const Program&)>& go_on) try {
+  std::vector<std::unique_ptr<Runner>> runners(jobs);
   for (auto& runner : runners) runner = new_runner();
+
+  // Runners take turns and are heard in turn, so timing cannot change the order of results.
+  std::deque<Program> running;
+  const int64_t queue_length = patience_ ? jobs * kQueueLength : 1;
+  int64_t submitted = 0;
+  for (int64_t position = 0; !report_.interrupted; ++position) {
+    while (std::ssize(running) < queue_length) {
+      std::optional<Program> program = next();
+      if (!program) break;
+      runners[submitted++ % jobs]->submit(running.emplace_back(std::move(*program)), Effort::Quick);
+    }
+    if (is_interrupted_ && is_interrupted_()) throw Interrupted();
+    if (running.empty()) break;
+    take(running.front(), runners[position % jobs]->collect(),
+         fmt::format("program {}", position + 1));
+    if (!go_on(running.front())) break;
+    running.pop_front();
+  }
+} catch (const Interrupted&) {
+  report_.interrupted = true;
+}
+
+void Campaign::fuzz(const FuzzPlan& plan) {
+  report_.seed = plan.seed;
+  if (plan.is_punctual && !plan.runs) triage_.finish_within(plan.time * kReductionLimit);
   const Seconds began = plan.is_punctual ? elapsed() : Seconds(0);
   int64_t submitted = 0;
+  int64_t heard = 0;
   const auto spent = [&] {
     if (plan.runs) return static_cast<double>(submitted) / static_cast<double>(*plan.runs);
     const double all = (elapsed() - began) / plan.time;
     return plan.is_punctual ? std::max(all - spent_on_findings_ / plan.time, all / kSearchLimit)
                             : all;
   };
-  const auto lacks_a_gradient = [&](int64_t programs) {
-    return !plan.runs && subject_.black_box() && programs < kProgramsForAGradient &&
-           report_.tally.with_layer_gradient == 0 && report_.findings.empty();
+  const auto wants_more_than = [&](int64_t programs) {
+    const bool lacks_a_gradient =
+        !plan.runs && subject_.black_box() && programs < kProgramsForAGradient &&
+        report_.tally.with_layer_gradient == 0 && report_.findings.empty();
+    return programs == 0 || spent() < 1 || lacks_a_gradient;
   };
-
-  // Runners take turns and are heard in turn, so timing cannot change the order of results.
-  std::deque<Program> running;
-  const int64_t queue_length = patience_ ? plan.jobs * kQueueLength : 1;
-  for (int64_t position = 0; !report_.interrupted; ++position) {
-    while (std::ssize(running) < queue_length &&
-           (submitted == 0 || spent() < 1 || lacks_a_gradient(submitted))) {
-      running.push_back(nth_program(plan.seed, submitted, subject_.layer));
-      runners[submitted++ % plan.jobs]->submit(running.back(), Effort::Quick);
-    }
-    if (is_interrupted_ && is_interrupted_()) throw Interrupted();
-    // What still waits when the time is up is dropped, as each could be a hang.
-    const bool is_late = !plan.runs && position > 0 && spent() >= 1 && !lacks_a_gradient(position);
-    if (running.empty() || is_late) break;
-    take(running.front(), runners[position % plan.jobs]->collect(),
-         fmt::format("program {}", position + 1));
-    running.pop_front();
+  ProgramSequence sequence(plan.seed, subject_.layer);
+  const auto next = [&]() -> std::optional<Program> {
+    if (!wants_more_than(submitted)) return std::nullopt;
+    ++submitted;
+    return sequence.next();
+  };
+  run_programs(plan.jobs, next, [&](const Program&) {
     if (plan.on_progress) plan.on_progress(report_, std::min(spent(), 1.0));
-  }
+    // What still waits when the time is up is dropped, as each could be a hang.
+    return plan.runs || wants_more_than(++heard);
+  });
 }
 
-void Campaign::fuzz(const FuzzPlan& plan) {
-  report_.seed = plan.seed;
-  if (plan.is_punctual && !plan.runs) triage_.finish_within(plan.time * kReductionLimit);
-  try {
-    run_programs(plan);
-  } catch (const Interrupted&) {
-    report_.interrupted = true;
-  }
+void Campaign::explore(int depth, int jobs, const OnProgress& on_progress) {
+  Explorer explorer(subject_.layer, depth);
+  Exploration& explored = report_.exploration.emplace(Exploration{
+      depth, explorer.layers(), {kAlphabet.begin(), kAlphabet.end()}, std::vector<int64_t>(depth)});
+  const auto next = [&] { return explorer.next(); };
+  run_programs(jobs, next, [&](const Program& program) {
+    explored.complete_depth = history_length(program) - 1;
+    ++explored.histories[explored.complete_depth];
+    if (on_progress) on_progress(report_, explorer.share_done());
+    return true;
+  });
+  if (!report_.interrupted) explored.complete_depth = depth;
 }
 
 }  // namespace gradsmith::harness

@@ -12,13 +12,15 @@
 
 namespace gradsmith::harness {
 
+// Called after each program, with the part of the work that is done.
+using OnProgress = std::function<void(const Report&, double)>;
+
 struct FuzzPlan {
   uint64_t seed = 0;
   std::optional<int64_t> runs;  // without it, `time` ends the run
   Seconds time{10};
   int jobs = 1;
-  // After each program, with the part of the budget that is spent.
-  std::function<void(const Report&, double)> on_progress;
+  OnProgress on_progress;
   // Whether reduction, too, must end within twice the time.
   bool is_punctual = false;
 };
@@ -31,6 +33,8 @@ class Campaign {
 
   // With `runs`, the report depends on nothing but the seed, whatever the number of jobs.
   void fuzz(const FuzzPlan& plan);
+  // Every history of up to `depth` statements.
+  void explore(int depth, int jobs, const OnProgress& on_progress = {});
   // Every failing program is reported, reduced, under `source`.
   void replay(const Program& program, const std::string& source);
   // Leaves one finding for each signature.
@@ -48,7 +52,9 @@ class Campaign {
   std::unique_ptr<Runner> new_runner() const;
   Seconds elapsed() const { return std::chrono::steady_clock::now() - start_; }
   void count(Judgement judgement);
-  void run_programs(const FuzzPlan& plan);
+  // `next` gives programs while there are any. After each one `go_on` says whether to hear more.
+  void run_programs(int jobs, const std::function<std::optional<Program>()>& next,
+                    const std::function<bool(const Program&)>& go_on);
   void take(const Program& program, Judgement judgement, const std::string& source);
   // These return whether the finding stands.
   bool keep(const Program& program, const Finding& finding, const std::string& source);

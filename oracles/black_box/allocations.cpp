@@ -35,8 +35,10 @@ class Allocations::Allocator final : public c10::Allocator {
   }
 
   static void hear(const void* data, int64_t bytes) {
+    // A GPU's allocator rounds up to this, and the scalars that a layer may keep must stay small.
+    constexpr int64_t kLeastBlock = 512;
     const std::scoped_lock lock(get().mutex);
-    if (bytes > 0) return get().note_birth(data, bytes);
+    if (bytes > 0) return get().note_birth(data, bytes > kLeastBlock ? bytes : 4);
     get().note_death(data);
   }
 

@@ -11,7 +11,7 @@
 namespace gradsmith::oracles {
 namespace {
 
-constexpr int64_t kBytes = 512;
+constexpr int64_t kBytes = 1024;
 
 at::Device gpu() { return {at::kCUDA, 0}; }
 
@@ -39,6 +39,15 @@ TEST(GpuAllocations, HaveTheTimesOfTheirReports) {
   ASSERT_EQ(allocations.blocks().size(), 1U);
   EXPECT_EQ(allocations.blocks()[0].born, 2);
   EXPECT_EQ(allocations.blocks()[0].died, 5);
+  EXPECT_EQ(allocations.live_bytes(), 0);
+}
+
+TEST(GpuAllocations, CountTheLeastBlockAsAScalar) {
+  const Allocations allocations(Allocations::Tracked, gpu());
+  float scale = 1;
+  c10::reportMemoryUsageToProfiler(&scale, 512, 0, 0, gpu());
+  EXPECT_EQ(allocations.live_bytes(), 4);
+  c10::reportMemoryUsageToProfiler(&scale, -512, 0, 0, gpu());
   EXPECT_EQ(allocations.live_bytes(), 0);
 }
 

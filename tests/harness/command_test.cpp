@@ -92,6 +92,38 @@ TEST_F(Command, TheSeedAndRunCountDecideTheReport) {
   EXPECT_NE(report_without_time()["statements"], first["statements"]);
 }
 
+TEST_F(Command, ExploreStatesWhatItRulesOut) {
+  EXPECT_EQ(run("explore --depth 3 --json"), 0) << out_ << err_;
+  const json report = report_without_time();
+  const json& explored = report["exploration"];
+  EXPECT_EQ(explored["complete_depth"], 3);
+  int histories = 0;
+  for (const int count : explored["histories_by_length"]) histories += count;
+  EXPECT_GT(histories, 100);
+  EXPECT_EQ(report["verdicts"]["pass"], histories);
+  EXPECT_GT(report["programs_with_layer_gradient"], 0);
+  run("explore --depth 3 --json --jobs 2");
+  EXPECT_EQ(report_without_time(), report);
+  EXPECT_EQ(run("explore --depth 2"), 0);
+  EXPECT_TRUE(out_.starts_with("every history of up to 2 statements")) << out_;
+  EXPECT_NE(out_.find("detach_"), std::string::npos) << out_;
+}
+
+TEST_F(Command, ExploreFindsAFaultFromItsDepthOn) {
+  EXPECT_EQ(run("explore --depth 2 --subject demo:clears-saved"), 0) << out_;
+  EXPECT_EQ(run("explore --depth 3 --subject demo:clears-saved"), 1);
+  EXPECT_EQ(run("explore --depth 3 --subject demo:clears-saved:fixed"), 0) << out_;
+  EXPECT_EQ(run("explore --depth 0"), 2);
+  EXPECT_EQ(run("explore"), 2);
+}
+
+TEST_F(Command, AnInterruptedExplorationClaimsOnlyWhatItFinished) {
+  run("explore --depth 9 --json", "timeout --foreground --preserve-status --signal INT 5 ");
+  const json report = json::parse(out_);
+  EXPECT_TRUE(report["interrupted"]);
+  EXPECT_LT(report["exploration"]["complete_depth"], 8);
+}
+
 TEST_F(Command, AFindingMarksItsStatement) {
   std::ofstream("a.grad") << kRetained;
   EXPECT_EQ(run("replay a.grad --subject demo:empties-saved"), 1);

@@ -30,6 +30,10 @@ class Fp8Operand {
       scales_[i] = scale_at(exponents_.data(), ScaleKind::E8M0, i);
     }
     if (!tiling.is_tiled()) scales_[0] *= draws.between(1, 2);
+    if (tiling.kind != ScaleKind::E8M0 || extent.count() == 0 || !draw_flag()) return;
+    // A block of zeros, with the least scale, as the quantiser leaves it.
+    std::fill_n(codes_.data(), std::min(extent.columns, tiling.tile.columns), 0);
+    exponents_[0] = 0;
   }
 
   Fp8Matrix matrix() const {
@@ -66,7 +70,7 @@ struct Fp8Problem {
 
   Tiling tiling() const {
     if (scale_kind == ScaleKind::PerTensor) return {};
-    if (scale_kind == ScaleKind::E8M0) return {scale_kind, {1, 32}};
+    if (scale_kind == ScaleKind::E8M0) return {scale_kind, {1, has_narrow_tiles ? 8 : 32}};
     return {scale_kind, {draw_flag() ? 1 : 128, 128}};
   }
   const uint16_t* bias() const { return has_bias ? biases.data() : nullptr; }
@@ -76,6 +80,7 @@ struct Fp8Problem {
   Codes kind = draw_up_to(Codes::Any);
   // On both sides of what the tuned kernel leaves to the plain one.
   uint32_t spread = kind == Codes::Integers ? 2 : draw(90);
+  bool has_narrow_tiles = draw(9) == 9;
   bool has_bias = draw_flag();
   Fp8Operand a, b;
   Array<uint16_t> biases;
@@ -89,6 +94,8 @@ void f32_gemms_agree(Device& device) {
   const GemmSize size = draw_gemm_size();
   const Array<float> a = draws.integers(batch * size.m * size.k);
   const Array<float> b = draws.integers(batch * size.k * size.n);
+  // Too long for a bf16, and the sums are still exact.
+  for (float& each : (draw_flag() ? a : b).span()) each *= 257;
   // Padding must not meet these.
   for (const auto& operand : {a.span(), b.span()}) {
     if (operand.empty() || !draw_flag()) continue;

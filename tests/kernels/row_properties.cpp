@@ -15,7 +15,8 @@ class Norm {
         rstd_(draws.room<float>(extent.rows)) {
     // The squares of the largest overflow in f32.
     const int exponent = draw_flag() ? static_cast<int>(draw(200)) - 100 : 0;
-    for (float& each : x_.span()) each = std::ldexp(each, exponent);
+    const float offset = draw_flag() ? 1e6F : 0;
+    for (float& each : x_.span()) each = std::ldexp(each + offset, exponent);
   }
 
   NormProblem problem() const {

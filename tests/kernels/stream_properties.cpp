@@ -91,6 +91,8 @@ void sums_agree(Device& device) {
   const int64_t outer = draw(2);
   const Extent extent = draw_extent();
   const Array<float> x = draws.integers(outer * extent.count());
+  // Their sums are exact in double, but not in f32.
+  for (float& each : x.span()) each *= 0x1FFFFF;
   assert_same_as_plain(device, [&](Device& on) {
     const auto out = draws.room<float>(outer * extent.columns);
     on.sum(x.data(), out.data(), outer, extent.rows, extent.columns);

@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cfenv>
 #include <thread>
 
 #include "../counterexample.h"
 #include "gradsmith/kernels/cpu/tuned/routines.h"
+#include "gradsmith/kernels/cpu/tuned/threads.h"
 #include "gradsmith/kernels/cpu/variants.h"
 #include "properties.h"
 
@@ -164,13 +167,33 @@ TEST(Threads, SmallProblemsUseNone) {
   EXPECT_EQ(cpu_counters.shared_loops, shared_before);
 }
 
+// Each task waits for the others, so this ends only if each has a thread.
+int count_threads_that_round(int mode) {
+  constexpr int kThreads = 3;
+  set_cpu_threads(kThreads);
+  std::atomic<int> arrived = 0;
+  std::atomic<int> count = 0;
+  tuned::share_tasks(kThreads, [&](int64_t /*task*/) {
+    for (++arrived; arrived < kThreads;) std::this_thread::yield();
+    if (std::fegetround() == mode) ++count;
+  });
+  return count;
+}
+
+TEST(Threads, TakeOnTheCallersFloatingPointMode) {
+  ASSERT_EQ(count_threads_that_round(FE_TONEAREST), 3);
+  std::fesetround(FE_UPWARD);
+  const int count = count_threads_that_round(FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(count, 3);
+}
+
 TEST(Threads, SurviveAFork) {
-  set_cpu_threads(3);
-  ASSERT_TRUE(doubles_a_long_array());
+  ASSERT_EQ(count_threads_that_round(FE_TONEAREST), 3);
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
-    _exit(doubles_a_long_array() ? 0 : 1);
+    _exit(count_threads_that_round(FE_TONEAREST) == 3 ? 0 : 1);
   }
   int status = -1;
   waitpid(child, &status, 0);

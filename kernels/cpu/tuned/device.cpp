@@ -67,6 +67,17 @@ class TunedDevice final : public Device {
   // In a sink's order, so that a fused sum has the same bits.
   void sum(const float* x, float* out, int64_t outer, int64_t terms, int64_t inner) override {
     ++cpu_counters.launches;
+    constexpr int64_t kNarrowestForVectors = 4;
+    if (inner < kNarrowestForVectors) {
+      for_each_piece(
+          outer * inner, kBandRows, outer * terms * inner, [&](int64_t first, int64_t count) {
+            for (int64_t i = first; i < first + count; ++i) {
+              out[i] =
+                  ColumnSums::of_column(x + i / inner * terms * inner + i % inner, terms, inner);
+            }
+          });
+      return;
+    }
     for (int64_t o = 0; o < outer; ++o, x += terms * inner) {
       ColumnSums sums({terms, inner}, out + o * inner);
       for_each_piece(terms, kBandRows, terms * inner, [&](int64_t top, int64_t rows) {
@@ -77,6 +88,8 @@ class TunedDevice final : public Device {
   }
 
   void gemm(const float* a, const float* b, float* out, int64_t batch, GemmSize size) override {
+    // So few rows do not repay the packing.
+    if (size.m < routines_.f32_gemm.row_multiple) return plain_.gemm(a, b, out, batch, size);
     ++cpu_counters.launches;
     for (int64_t i = 0; i < batch; ++i) {
       Product(routines_, a + i * size.m * size.k, b + i * size.k * size.n, size)
@@ -152,8 +165,16 @@ class TunedDevice final : public Device {
 
   void fp8_gemm_activate(Fp8Matrix a, Fp8Matrix b, const uint16_t* bf16_bias, float* product,
                          GemmSize size, Activation activation, const Sink& sink) override {
-    ++cpu_counters.launches;
     const Product gemm(routines_, a, b, bf16_bias, size);
+    // Bands alone would leave threads idle.
+    if (gemm.cuts() > 1) {
+      const Buffer<float> buffer(product != nullptr ? 0 : size.m * size.n);
+      float* const before = product != nullptr ? product : buffer.get();
+      gemm.compute_all(before);
+      if (sink.narrow) routines_.narrow(before, before, size.m * size.n);
+      return activate(activation, before, {size.m, size.n}, sink);
+    }
+    ++cpu_counters.launches;
     const auto compute = [&](int64_t first, int64_t rows, float* space) {
       const bool in_place = activation != Activation::SwiGlu;
       const Buffer<float> buffer(product != nullptr || in_place ? 0 : rows * size.n);

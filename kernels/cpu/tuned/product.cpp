@@ -92,6 +92,11 @@ int64_t Product::work() const {
   return size_.m * size_.n * size_.k / kProductsPerCast;
 }
 
+int64_t Product::cuts() const {
+  if (plain_ || work() < kThreadedWork) return 1;
+  return divide_up(cpu_threads(), divide_up(size_.m, kBandRows));
+}
+
 int64_t Product::panel_words() const {
   return divide_up(size_.k, routines_.terms_per_word) * routines_.panel_width;
 }
@@ -129,9 +134,7 @@ void Product::compute_rows(int64_t first, int64_t rows, float* out) const {
 void Product::compute_all(float* out) const {
   if (size_.m * size_.n == 0) return;
   const int64_t bands = divide_up(size_.m, kBandRows);
-  // With too few bands for the threads, each is cut into groups of panels.
-  const int64_t cuts = plain_ || work() < kThreadedWork ? 1 : divide_up(cpu_threads(), bands);
-  const int64_t width = divide_up(size_.n, cuts * routines_.panel_width) * routines_.panel_width;
+  const int64_t width = divide_up(size_.n, cuts() * routines_.panel_width) * routines_.panel_width;
   for_each_task(bands * divide_up(size_.n, width), work(), [&](int64_t task) {
     const int64_t first = task % bands * kBandRows;
     const int64_t rows = std::min(kBandRows, size_.m - first);

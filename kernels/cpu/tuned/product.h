@@ -18,6 +18,8 @@ class Product {
           GemmSize size);
 
   int64_t work() const;
+  // With too few bands for the threads, `compute_all` cuts each into so many groups of panels.
+  int64_t cuts() const;
   void compute_all(float* out) const;
   // At most a band, on the calling thread.
   void compute_rows(int64_t first, int64_t rows, float* out) const;

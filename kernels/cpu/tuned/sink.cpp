@@ -35,13 +35,15 @@ float cast_strip(const Routines& routines, const float* x, int64_t first, Extent
   return amax < 0 && sink.amax != nullptr ? routines.amax(x, strip.count()) : amax;
 }
 
+// A single row is its own sum, down to the sign of a zero.
+double zero_for(int64_t rows) { return rows == 1 ? -0.0 : 0.0; }
+
 }  // namespace
 
 ColumnSums::ColumnSums(Extent extent, float* out) : columns_(extent.columns), out_(out) {
   if (out == nullptr) return;
-  // A single row is its own sum, down to the sign of a zero.
   sums_.assign(std::max<int64_t>(divide_up(extent.rows, kBandRows), 1) * columns_,
-               extent.rows == 1 ? -0.0 : 0.0);
+               zero_for(extent.rows));
 }
 
 double* ColumnSums::of_row(int64_t i) {
@@ -54,6 +56,16 @@ void ColumnSums::finish() {
     for (int64_t j = 0; j < columns_; ++j) sums_[j] += sums_[start + j];
   }
   for (int64_t j = 0; j < columns_; ++j) out_[j] = static_cast<float>(sums_[j]);
+}
+
+float ColumnSums::of_column(const float* x, int64_t rows, int64_t stride) {
+  double total = zero_for(rows);
+  for (int64_t top = 0; top < rows; top += kBandRows) {
+    double band = zero_for(rows);
+    for (int64_t i = top; i < std::min(top + kBandRows, rows); ++i) band += x[i * stride];
+    total += band;
+  }
+  return static_cast<float>(total);
 }
 
 void fill_sink(const Routines& routines, Extent extent, const Sink& sink, const Source& source) {

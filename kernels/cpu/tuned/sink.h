@@ -25,6 +25,8 @@ class ColumnSums {
   ColumnSums(Extent extent, float* out);
   double* of_row(int64_t i);
   void finish();
+  // The same bits for one column, whose elements lie `stride` apart.
+  static float of_column(const float* x, int64_t rows, int64_t stride);
 
  private:
   int64_t columns_;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <exception>
 #include <mutex>
@@ -22,6 +23,7 @@ struct Job {
   std::atomic<int64_t> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
+  std::fenv_t environment;  // the caller's, which may flush subnormals to zero
 
   void drain() noexcept {
     try {
@@ -48,6 +50,7 @@ class Pool {
     const std::unique_lock turn(in_use_, std::try_to_lock);
     if (!turn) return job.drain();
     hire(job.helpers);
+    std::fegetenv(&job.environment);
     job_ = &job;
     ++jobs_posted_;
     jobs_posted_.notify_all();
@@ -75,7 +78,10 @@ class Pool {
       ++visitors_;
       Job* const job = job_;
       const bool is_wanted = job == nullptr || rank < job->helpers;
-      if (job != nullptr && is_wanted) job->drain();
+      if (job != nullptr && is_wanted) {
+        std::fesetenv(&job->environment);
+        job->drain();
+      }
       --visitors_;
       const Clock::time_point bedtime = Clock::now() + kPatience;
       while (is_wanted && jobs_posted_ == seen && Clock::now() < bedtime) std::this_thread::yield();

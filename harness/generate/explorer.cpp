@@ -1,0 +1,76 @@
+#include "gradsmith/harness/generate/explorer.h"
+
+#include <utility>
+
+#include "gradsmith/harness/generate/generator.h"
+#include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/program/text.h"
+
+namespace gradsmith::harness {
+namespace {
+
+constexpr int kOpeningDepth = 3;
+
+// Two outputs, a fused node, an amax history and a weight cache.
+constexpr std::string_view kBuiltInLayer =
+    "layer m = layernorm_linear(8, 8, recipe=delayed, cache=true, return_norm=true)";
+
+}  // namespace
+
+Explorer::Explorer(const SubjectLayer& subject_layer, int depth) : depth_(depth) {
+  if (subject_layer && subject_layer->black_box && subject_layer->black_box->is_compiler) return;
+  const Program start = parse(subject_layer ? "layer m = subject()" : kBuiltInLayer, subject_layer);
+  starts_.emplace_back(start.statements[0], subject_layer);
+}
+
+std::optional<Program> Explorer::next() {
+  for (;;) {
+    if (levels_.empty()) {
+      if (length_ == depth_) return std::nullopt;
+      ++length_;
+      levels_.push_back({starts_});
+    }
+    Level& level = levels_.back();
+    if (level.taken == level.histories.size()) {
+      levels_.pop_back();
+      continue;
+    }
+    const History& history = level.histories[level.taken++];
+    if (std::ssize(levels_) > length_) return history.program();
+    levels_.push_back({history.continuations()});
+  }
+}
+
+std::vector<std::string> Explorer::layers() const {
+  std::vector<std::string> declarations;
+  declarations.reserve(starts_.size());
+  for (const History& start : starts_) {
+    declarations.push_back(to_text(start.program().statements[0]));
+  }
+  return declarations;
+}
+
+double Explorer::share_done() const {
+  if (length_ < depth_) return 0;
+  double share = 1;
+  double done = levels_.empty() ? 1 : 0;
+  for (const Level& level : levels_) {
+    share /= static_cast<double>(level.histories.size());
+    done += share * static_cast<double>(level.taken - 1);
+  }
+  return done;
+}
+
+ProgramSequence::ProgramSequence(uint64_t seed, const SubjectLayer& subject_layer)
+    : seed_(seed), subject_layer_(subject_layer), opening_(subject_layer, kOpeningDepth) {}
+
+Program ProgramSequence::next() {
+  if (std::exchange(is_opening_next_, !is_opening_next_)) {
+    while (std::optional<Program> program = opening_.next()) {
+      if (program->statements.back().is_pass()) return std::move(*program);
+    }
+  }
+  return nth_program(seed_, generated_++, subject_layer_);
+}
+
+}  // namespace gradsmith::harness

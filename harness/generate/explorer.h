@@ -1,0 +1,50 @@
+// Every history up to a length, the shortest first, in memory that grows with the length alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradsmith/harness/generate/history.h"
+
+namespace gradsmith::harness {
+
+class Explorer {
+ public:
+  // On the subject's layer, or else on built-in ones. A compiler has no histories.
+  Explorer(const SubjectLayer& subject_layer, int depth);
+
+  std::optional<Program> next();
+  // Their declarations. A history has one.
+  std::vector<std::string> layers() const;
+  // A rough figure, from 0 to 1.
+  double share_done() const;
+
+ private:
+  struct Level {
+    std::vector<History> histories;
+    size_t taken = 0;
+  };
+
+  int depth_;
+  int length_ = 0;
+  std::vector<History> starts_;
+  std::vector<Level> levels_;  // by length
+};
+
+// The programs of a seeded run. While they last, every second one is a shortest history that ends
+// in a backward, so that no seed misses a shallow fault.
+class ProgramSequence {
+ public:
+  ProgramSequence(uint64_t seed, const SubjectLayer& subject_layer);
+  Program next();
+
+ private:
+  uint64_t seed_;
+  SubjectLayer subject_layer_;
+  Explorer opening_;
+  uint64_t generated_ = 0;
+  bool is_opening_next_ = false;
+};
+
+}  // namespace gradsmith::harness
