@@ -20,15 +20,15 @@ constexpr std::string_view kBuiltInLayer =
 Explorer::Explorer(const SubjectLayer& subject_layer, int depth) : depth_(depth) {
   if (subject_layer && subject_layer->black_box && subject_layer->black_box->is_compiler) return;
   const Program start = parse(subject_layer ? "layer m = subject()" : kBuiltInLayer, subject_layer);
-  starts_.emplace_back(start.statements[0], subject_layer);
+  start_.emplace(start.statements[0], subject_layer);
 }
 
 std::optional<Program> Explorer::next() {
   for (;;) {
     if (levels_.empty()) {
-      if (length_ == depth_) return std::nullopt;
+      if (!start_ || length_ == depth_) return std::nullopt;
       ++length_;
-      levels_.push_back({starts_});
+      levels_.push_back({{*start_}});
     }
     Level& level = levels_.back();
     if (level.taken == level.histories.size()) {
@@ -39,15 +39,6 @@ std::optional<Program> Explorer::next() {
     if (std::ssize(levels_) > length_) return history.program();
     levels_.push_back({history.continuations()});
   }
-}
-
-std::vector<std::string> Explorer::layers() const {
-  std::vector<std::string> declarations;
-  declarations.reserve(starts_.size());
-  for (const History& start : starts_) {
-    declarations.push_back(to_text(start.program().statements[0]));
-  }
-  return declarations;
 }
 
 double Explorer::share_done() const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "gradsmith/harness/generate/history.h"
@@ -11,12 +10,10 @@ namespace gradsmith::harness {
 
 class Explorer {
  public:
-  // On the subject's layer, or else on built-in ones. A compiler has no histories.
+  // On the subject's layer, or else on a built-in one. A compiler has no histories.
   Explorer(const SubjectLayer& subject_layer, int depth);
 
   std::optional<Program> next();
-  // Their declarations. A history has one.
-  std::vector<std::string> layers() const;
   // A rough figure, from 0 to 1.
   double share_done() const;
 
@@ -28,7 +25,7 @@ class Explorer {
 
   int depth_;
   int length_ = 0;
-  std::vector<History> starts_;
+  std::optional<History> start_;
   std::vector<Level> levels_;  // by length
 };
 

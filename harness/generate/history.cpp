@@ -62,8 +62,8 @@ Name History::new_name(char letter, size_t offset) const {
   return {letter + std::to_string(program().tensors.size() + offset)};
 }
 
-// Past the last bit storages share one, which only repeats some histories.
-History::Footprint History::new_storage() { return Footprint{1} << std::min(storages_++, 62); }
+// Past the last bit tensors share one, which only repeats some histories.
+History::Footprint History::new_bit() { return Footprint{1} << std::min(bits_used_++, 62); }
 
 bool History::fits_first_input(int tensor) const {
   const LayerSignature& layer = program().layers[0].signature;
@@ -80,14 +80,14 @@ Name History::declare_input(size_t position) {
   // Rows of several examples belong together.
   s.options.seed = s.op == Op::Example
                        ? std::ranges::count(program().statements, Op::Call, &Statement::op)
-                       : storages_;
-  const Footprint storage = new_storage();
-  origins_.push_back({storage, storage});
+                       : bits_used_;
+  const Footprint own = new_bit();
+  origins_.push_back({own, own});
   return builder_.add(std::move(s)).results[0];
 }
 
 void History::try_forward(int first_input, Mode mode, std::vector<History>& longer) const {
-  Footprint footprint = kLayer | (first_input < 0 ? 0 : origins_[first_input].storage);
+  Footprint footprint = kLayer | (first_input < 0 ? 0 : origins_[first_input].own);
   History next = *this;
   const LayerInfo& layer = program().layers[0];
   Statement call{.op = Op::Call, .layer = {layer.name}};
@@ -97,7 +97,7 @@ void History::try_forward(int first_input, Mode mode, std::vector<History>& long
     for (size_t i = 0; i < layer.signature.input_features.size(); ++i) {
       call.operands.push_back(i == 0 && first_input >= 0 ? name_of(first_input)
                                                          : next.declare_input(i));
-      footprint |= next.origins_[call.operands.back().id].storage;
+      footprint |= next.origins_[call.operands.back().id].own;
       behind |= next.origins_[call.operands.back().id].behind;
     }
     for (size_t i = 0; i < layer.signature.outputs.size(); ++i) {
@@ -113,7 +113,7 @@ void History::try_forward(int first_input, Mode mode, std::vector<History>& long
   next.origins_.resize(next.program().tensors.size());
   const std::vector<Name>& results = next.program().statements.back().results;
   for (const Name& result : results) {
-    footprint |= next.origins_[result.id].storage = next.new_storage();
+    footprint |= next.origins_[result.id].own = next.new_bit();
   }
   for (const Name& result : results) next.origins_[result.id].behind = behind | footprint;
   next.footprints_.push_back(footprint);
@@ -132,16 +132,11 @@ void History::try_backward(const std::vector<Name>& roots, std::vector<History>&
 }
 
 void History::try_on_tensor(Op op, int tensor, std::vector<History>& longer) const {
-  const Footprint storage = origins_[tensor].storage;
-  if (!is_in_order(storage)) return;
+  if (!is_in_order(origins_[tensor].own)) return;
   History next = *this;
-  Statement s{.op = op, .operands = {name_of(tensor)}};
-  if (op == Op::Detach) {
-    s.results = {new_name('d')};
-    next.origins_.push_back({storage, storage});
-  }
-  next.footprints_.push_back(storage);
-  if (next.builder_.try_add(std::move(s))) longer.push_back(std::move(next));
+  next.footprints_.push_back(origins_[tensor].own);
+  next.builder_.add({.op = op, .operands = {name_of(tensor)}});
+  longer.push_back(std::move(next));
 }
 
 // The layer's statements are the greatest, and so always in order.
@@ -151,8 +146,10 @@ std::vector<History> History::continuations() const {
     return model.is_alive(y.id) && !model.is_leaf(y.id);
   };
   std::vector<History> longer;
+  int last_output = -1;
   for (const Statement& call : program().statements) {
     if (call.op != Op::Call) continue;
+    if (!call.results.empty()) last_output = call.results[0].id;
     std::vector<Name> roots;
     std::ranges::copy_if(call.results, std::back_inserter(roots), has_history);
     if (roots.size() > 1) try_backward(roots, longer);
@@ -161,13 +158,13 @@ std::vector<History> History::continuations() const {
   try_forward(-1, Mode::Grad, longer);
   try_forward(-1, Mode::NoGrad, longer);
   for (int tensor = 0; tensor < std::ssize(origins_); ++tensor) {
-    if (origins_[tensor].storage == 0 || !model.is_alive(tensor)) continue;
-    if (fits_first_input(tensor)) try_forward(tensor, Mode::Grad, longer);
+    if (origins_[tensor].own == 0 || !model.is_alive(tensor)) continue;
+    if (tensor == last_output && fits_first_input(tensor)) try_forward(tensor, Mode::Grad, longer);
     try_on_tensor(Op::Del, tensor, longer);
-    if (!model.requires_grad(tensor)) continue;
-    try_on_tensor(Op::Detach, tensor, longer);
-    try_on_tensor(Op::DetachInPlace, tensor, longer);
+    if (model.requires_grad(tensor)) try_on_tensor(Op::DetachInPlace, tensor, longer);
   }
+  // Without a gradient a step does nothing.
+  if (std::ranges::none_of(program().statements, &Statement::is_pass)) return longer;
   History& stepped = longer.emplace_back(*this);
   stepped.builder_.add({.op = Op::Step, .layer = {program().layers[0].name}});
   stepped.footprints_.push_back(kLayer);

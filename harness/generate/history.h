@@ -11,16 +11,15 @@
 
 namespace gradsmith::harness {
 
-inline constexpr std::array<std::string_view, 9> kAlphabet{
+inline constexpr std::array<std::string_view, 8> kAlphabet{
     "forward of new inputs",
     "forward of new inputs under no_grad",
-    "forward of any tensor that fits the first input",
+    "forward of the last call's first output, if it fits the first input",
     "backward from all outputs of a call, retained or not",
     "backward from one output, retained or not",
-    "detach",
-    "detach_",
-    "del",
-    "step"};
+    "detach_ of an input or output that requires grad",
+    "del of an input or output",
+    "step, once a backward has run"};
 
 // Its statements, without declarations of tensors and layers.
 int history_length(const Program& program);
@@ -35,20 +34,20 @@ class History {
   const Program& program() const { return builder_.program(); }
 
  private:
-  // A bit for each storage, and the highest for the layer. Statements that share none are
+  // A bit for each tensor, and the highest for the layer. Statements that share none are
   // independent.
   using Footprint = uint64_t;
   static constexpr Footprint kLayer = Footprint{1} << 63;
 
   struct Origin {
-    Footprint storage = 0;
+    Footprint own = 0;
     Footprint behind = 0;  // all that a backward from the tensor may reach
   };
 
   bool is_in_order(Footprint next) const;
   Name name_of(int tensor) const { return {program().tensors[tensor].name, tensor}; }
   Name new_name(char letter, size_t offset = 0) const;
-  Footprint new_storage();
+  Footprint new_bit();
   bool fits_first_input(int tensor) const;
   Name declare_input(size_t position);
 
@@ -60,7 +59,7 @@ class History {
   Builder builder_;
   std::vector<Footprint> footprints_;
   std::vector<Origin> origins_;  // by tensor
-  int storages_ = 0;
+  int bits_used_ = 0;
 };
 
 }  // namespace gradsmith::harness

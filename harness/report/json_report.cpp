@@ -28,7 +28,7 @@ std::string to_json(const Report& report) {
   if (const auto& explored = report.exploration) {
     json["exploration"] = {{"depth", explored->depth},
                            {"complete_depth", explored->complete_depth},
-                           {"layers", explored->layers},
+                           {"layer", explored->layer},
                            {"alphabet", explored->alphabet},
                            {"histories_by_length", explored->histories}};
   }

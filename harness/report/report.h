@@ -37,7 +37,7 @@ struct Note {
 // What an exhaustive run rules out.
 struct Exploration {
   int depth = 0;
-  std::vector<std::string> layers;
+  std::string layer;  // its declaration
   std::vector<std::string> alphabet;
   std::vector<int64_t> histories;  // by length, from 1
   int complete_depth = 0;

@@ -23,7 +23,7 @@ std::string listed(const Statement& statement) {
 std::string described(const Exploration& explored) {
   return fmt::format("every history of up to {}; by length: {}\n  of: {}\n  over:\n    {}\n",
                      counted(explored.complete_depth, "statement"),
-                     fmt::join(explored.histories, ", "), fmt::join(explored.layers, "\n  or: "),
+                     fmt::join(explored.histories, ", "), explored.layer,
                      fmt::join(explored.alphabet, "\n    "));
 }
 

@@ -8,6 +8,7 @@
 
 #include "gradsmith/harness/generate/explorer.h"
 #include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/run/worker.h"
 
 namespace gradsmith::harness {
@@ -212,10 +213,11 @@ void Campaign::fuzz(const FuzzPlan& plan) {
 
 void Campaign::explore(int depth, int jobs, const OnProgress& on_progress) {
   Explorer explorer(subject_.layer, depth);
-  Exploration& explored = report_.exploration.emplace(Exploration{
-      depth, explorer.layers(), {kAlphabet.begin(), kAlphabet.end()}, std::vector<int64_t>(depth)});
+  Exploration& explored = report_.exploration.emplace(
+      Exploration{depth, "", {kAlphabet.begin(), kAlphabet.end()}, std::vector<int64_t>(depth)});
   const auto next = [&] { return explorer.next(); };
   run_programs(jobs, next, [&](const Program& program) {
+    if (explored.layer.empty()) explored.layer = to_text(program.statements[0]);
     explored.complete_depth = history_length(program) - 1;
     ++explored.histories[explored.complete_depth];
     if (on_progress) on_progress(report_, explorer.share_done());

@@ -13,8 +13,8 @@
 namespace gradsmith::harness {
 namespace {
 
-// A name says where its tensor is from: x2 is the new input of the second call, a2 and b2 are that
-// call's outputs, and a2-1 is the first detach of a2's storage.
+// A name says where its tensor is from: x2 is the new input of the second call, and a2 and b2 are
+// that call's outputs.
 struct Move {
   std::string verb;
   std::vector<std::string> tensors;
@@ -22,31 +22,26 @@ struct Move {
 };
 using Moves = std::vector<Move>;
 
-std::string storage_of(const std::string& tensor) { return tensor.substr(0, 2); }
-
 struct World {
   std::set<std::string> alive;
   std::set<std::string> requiring_grad;
   std::map<std::string, std::set<std::string>> behind;
-  std::map<std::string, int> detaches;
   int calls = 0;
+  bool has_gradients = false;
   std::set<std::string> touched;  // by the last move
   std::vector<std::string> made;
 
   void play(const Move& move) {
-    touched = {};
+    touched = {move.tensors.begin(), move.tensors.end()};
     made = {};
-    for (const std::string& tensor : move.tensors) touched.insert(storage_of(tensor));
     if (move.verb == "del") {
       alive.erase(move.tensors[0]);
     } else if (move.verb == "detach_") {
       requiring_grad.erase(move.tensors[0]);
-    } else if (move.verb == "detach") {
-      const std::string storage = storage_of(move.tensors[0]);
-      made = {fmt::format("{}-{}", storage, ++detaches[storage])};
     } else if (move.verb == "forward" || move.verb == "no_grad") {
       call(move);
     } else {
+      has_gradients = true;
       touched.insert("layer");
       for (const std::string& root : move.tensors) touched.merge(std::set(behind[root]));
     }
@@ -67,13 +62,15 @@ struct World {
 
   Moves moves() const {
     const std::string fresh = fmt::format("x{}", calls + 1);
-    Moves all{{"forward", {fresh}}, {"no_grad", {fresh}}, {"step", {}}};
+    Moves all{{"forward", {fresh}}, {"no_grad", {fresh}}};
+    if (has_gradients) all.push_back({"step", {}});
     const auto is_root = [&](const std::string& t) {
       return t[0] != 'x' && alive.contains(t) && requiring_grad.contains(t);
     };
     for (const std::string& t : alive) {
-      all.insert(all.end(), {{"forward", {t}}, {"del", {t}}});
-      if (requiring_grad.contains(t)) all.insert(all.end(), {{"detach", {t}}, {"detach_", {t}}});
+      all.push_back({"del", {t}});
+      if (t == fmt::format("a{}", calls)) all.push_back({"forward", {t}});
+      if (requiring_grad.contains(t)) all.push_back({"detach_", {t}});
       for (const char* verb : {"backward", "retain"}) {
         if (is_root(t)) all.push_back({verb, {t}});
         const std::string sibling = "b" + t.substr(1);

@@ -1,18 +1,27 @@
 // Casts and amax, with the same bits as formats.h and tiles.h.
 namespace gradsmith::kernels::tuned::HWY_NAMESPACE {
 
-// Skips NaN. Sizes are ordered as their bits are, and a chain of integer maxima waits less.
+// Sizes are ordered as their bits are, with NaN last, and a chain of integer maxima waits less.
+HWY_INLINE Floats larger(Floats a, Floats b) {
+  return hn::BitCast(kFloats, hn::Max(hn::BitCast(kBits, a), hn::BitCast(kBits, b)));
+}
+
+// Skips NaN.
 HWY_INLINE Floats fold_size(Floats largest, Floats x) {
-  const Floats size = hn::IfThenZeroElse(hn::IsNaN(x), hn::Abs(x));
-  return hn::BitCast(kFloats, hn::Max(hn::BitCast(kBits, largest), hn::BitCast(kBits, size)));
+  return larger(largest, hn::IfThenZeroElse(hn::IsNaN(x), hn::Abs(x)));
 }
 
 HWY_INLINE float largest_lane(Floats sizes) {
   return std::bit_cast<float>(hn::ReduceMax(kBits, hn::BitCast(kBits, sizes)));
 }
 
+// NaN is rare, so this and `encode_as` first try without a thought for it.
 HWY_INLINE float amax(const float* x, int64_t count) {
   Floats largest = splat(0.0F);
+  for_each_vector(kFloats, count,
+                  [&](auto place) HWY_ATTR { largest = larger(largest, hn::Abs(place.load(x))); });
+  if (const float found = largest_lane(largest); !std::isnan(found)) return found;
+  largest = splat(0.0F);
   for_each_vector(kFloats, count,
                   [&](auto place) HWY_ATTR { largest = fold_size(largest, place.load(x)); });
   return largest_lane(largest);
@@ -21,19 +30,34 @@ HWY_INLINE float amax(const float* x, int64_t count) {
 // Adding a number whose last place is the format's step rounds to that step. This one's low bits
 // are the code's exponent, so the sum's low byte is the code.
 template <Fp8Format kFormat>
-HWY_INLINE auto codes_of(Floats x) {
+HWY_INLINE Floats unsigned_codes_of(Floats magnitude) {
   constexpr Fp8Traits kFp8 = traits(kFormat);
   constexpr int kDropped = 23 - kFp8.mantissa_bits;
   constexpr auto kLeast = std::bit_cast<uint32_t>(kFp8.least_normal);
-  const Floats size = hn::Min(hn::Abs(x), splat(kFp8.largest));
+  const Floats size = hn::Min(magnitude, splat(kFp8.largest));
   const Bits exponent = hn::Max(hn::BitCast(kBits, size) & splat(0x7F800000U), splat(kLeast));
   const Bits rounder = exponent + hn::ShiftRight<kDropped>(exponent) +
                        splat((uint32_t{kDropped} << 23) - (kLeast >> kDropped));
-  const Floats body = hn::IfThenElse(hn::IsNaN(x), hn::BitCast(kFloats, splat(0x7FU)),
-                                     size + hn::BitCast(kFloats, rounder));
+  return size + hn::BitCast(kFloats, rounder);
+}
+
+HWY_INLINE auto with_sign_of(Floats x, Floats body) {
   const Bits code =
       hn::OrAnd(hn::BitCast(kBits, body), hn::ShiftRight<24>(hn::BitCast(kBits, x)), splat(0x80U));
   return hn::TruncateTo(hn::Rebind<uint8_t, decltype(kBits)>(), code);
+}
+
+template <Fp8Format kFormat>
+HWY_INLINE auto codes_of(Floats x) {
+  return with_sign_of(x, hn::IfThenElse(hn::IsNaN(x), hn::BitCast(kFloats, splat(0x7FU)),
+                                        unsigned_codes_of<kFormat>(hn::Abs(x))));
+}
+
+template <Fp8Format kFormat>
+HWY_INLINE void encode_any(const float* x, float scale, uint8_t* codes, int64_t count) {
+  for_each_vector(kFloats, count, [&](auto place) HWY_ATTR {
+    place.store(codes_of<kFormat>(place.load(x) * splat(scale)), codes);
+  });
 }
 
 template <Fp8Format kFormat>
@@ -41,10 +65,14 @@ HWY_INLINE float encode_as(const float* x, float scale, uint8_t* codes, int64_t 
   Floats largest = splat(0.0F);
   for_each_vector(kFloats, count, [&](auto place) HWY_ATTR {
     const Floats values = place.load(x);
-    largest = fold_size(largest, values);
-    place.store(codes_of<kFormat>(values * splat(scale)), codes);
+    const Floats sizes = hn::Abs(values);
+    largest = larger(largest, sizes);
+    place.store(with_sign_of(values, unsigned_codes_of<kFormat>(sizes * splat(scale))), codes);
   });
-  return largest_lane(largest);
+  const float found = largest_lane(largest);
+  if (!std::isnan(found) && scale > 0 && std::isfinite(scale)) return found;
+  encode_any<kFormat>(x, scale, codes, count);
+  return amax(x, count);
 }
 
 inline float encode(const float* x, float scale, Fp8Format format, uint8_t* codes, int64_t count) {
@@ -92,7 +120,7 @@ HWY_INLINE void encode_row(const float* x, const float* scales, int64_t width, u
     return;
   }
   for (int64_t j = 0; j < count; j += width) {
-    encode_as<kFormat>(x + j, *scales++, codes + j, std::min(width, count - j));
+    encode_any<kFormat>(x + j, *scales++, codes + j, std::min(width, count - j));
   }
 }
 
