@@ -44,14 +44,12 @@ TEST(Property, ImplAgreesWithLibTorch) {
 TEST(Property, GeneratedProgramsReachTheThreadedKernels) {
   if (kernels::cpu_variant().name == "plain") GTEST_SKIP() << "the plain kernels have no threads";
   kernels::set_cpu_threads(2);
-  const auto stays_on_one_thread = [subject = subjects::impl_subject()] {
-    const int64_t before = kernels::cpu_counters.shared_loops;
-    const List list = draw_choices();
-    ListedChoices choices(list);
-    judge(generate(choices), subject);
-    RC_ASSERT(kernels::cpu_counters.shared_loops == before);
-  };
-  EXPECT_NE(counterexample(5000, stays_on_one_thread).find("shared_loops"), std::string::npos);
+  const Subject subject = subjects::impl_subject();
+  const int64_t before = kernels::cpu_counters.shared_loops;
+  for (int i = 0; i < 5000 && kernels::cpu_counters.shared_loops == before; ++i) {
+    ASSERT_EQ(summary(judge(nth_program(0, i), subject)), "pass");
+  }
+  EXPECT_GT(kernels::cpu_counters.shared_loops, before);
 }
 
 TEST(Property, APlantedFaultFalsifiesIt) {
