@@ -4,12 +4,12 @@ import argparse
 import json
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import gradsmith
-from planted import FAULTS
+from planted import DEEP_FAULTS, FAULTS, Fault
 from planted.base import Layer
 from planted.correct import CORRECT
 from planted.stock import STOCK
@@ -30,9 +30,9 @@ def speed(seconds: float) -> dict[str, Any]:
     }
 
 
-def detection(seconds: float) -> dict[str, Any]:
+def detection(faults: dict[str, Fault], seconds: float) -> dict[str, Any]:
     missed, durations, steady = [], [], 0
-    for name, fault in FAULTS.items():
+    for name, fault in faults.items():
         signatures = set()
         for seed in range(SEEDS):
             start = time.perf_counter()
@@ -44,8 +44,8 @@ def detection(seconds: float) -> dict[str, Any]:
                 missed.append(f"{name}, seed {seed}")
         steady += len(signatures) == 1
     return {
-        "faults": len(FAULTS),
-        "without_reference": sum(not fault.needs_reference for fault in FAULTS.values()),
+        "faults": len(faults),
+        "without_reference": sum(not fault.needs_reference for fault in faults.values()),
         "missed": missed,
         "same_signatures_on_all_seeds": steady,
         "time_over_budget": {"median": statistics.median(durations), "most": max(durations)},
@@ -55,7 +55,8 @@ def detection(seconds: float) -> dict[str, Any]:
 def correct_layers() -> Iterator[tuple[str, dict[str, Any]]]:
     yield from STOCK.items()
     twins = {
-        name: fault.arguments(repaired=True, with_reference=True) for name, fault in FAULTS.items()
+        name: fault.arguments(repaired=True, with_reference=True)
+        for name, fault in (FAULTS | DEEP_FAULTS).items()
     }
     for name, arguments in (twins | CORRECT).items():
         yield f"{name}, with a reference", arguments
@@ -76,7 +77,12 @@ def alarms(seconds: float) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {"speed": speed, "detection": detection, "alarms": alarms}
+    parts: dict[str, Callable[[float], dict[str, Any]]] = {
+        "speed": speed,
+        "detection": partial(detection, FAULTS),
+        "deep": partial(detection, DEEP_FAULTS),
+        "alarms": alarms,
+    }
     parser = argparse.ArgumentParser(prog="scripts/bench layers", description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="speed")
     parser.add_argument("--seconds", type=float, default=1, help="the budget of each check")

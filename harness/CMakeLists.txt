@@ -13,7 +13,9 @@ gradsmith_library(harness
   generate/history.cpp
   generate/mutator.cpp
   generate/regions.cpp
+  generate/sequence.cpp
   generate/style.cpp
+  generate/trainer.cpp
   model/black_box_rules.cpp
   model/calls.cpp
   model/model.cpp
@@ -32,6 +34,7 @@ gradsmith_library(harness
   program/view.cpp
   reduce/edits.cpp
   reduce/reducer.cpp
+  reduce/wholesale.cpp
   report/files.cpp
   report/json_report.cpp
   report/known_issues.cpp

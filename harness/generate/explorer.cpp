@@ -1,15 +1,10 @@
 #include "gradsmith/harness/generate/explorer.h"
 
-#include <utility>
-
-#include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/text.h"
 
 namespace gradsmith::harness {
 namespace {
-
-constexpr int kOpeningDepth = 3;
 
 // Two outputs, a fused node, an amax history and a weight cache.
 constexpr std::string_view kBuiltInLayer =
@@ -50,18 +45,6 @@ double Explorer::share_done() const {
     done += share * static_cast<double>(level.taken - 1);
   }
   return done;
-}
-
-ProgramSequence::ProgramSequence(uint64_t seed, const SubjectLayer& subject_layer)
-    : seed_(seed), subject_layer_(subject_layer), opening_(subject_layer, kOpeningDepth) {}
-
-Program ProgramSequence::next() {
-  if (std::exchange(is_opening_next_, !is_opening_next_)) {
-    while (std::optional<Program> program = opening_.next()) {
-      if (program->statements.back().is_pass()) return std::move(*program);
-    }
-  }
-  return nth_program(seed_, generated_++, subject_layer_);
 }
 
 }  // namespace gradsmith::harness

@@ -29,19 +29,4 @@ class Explorer {
   std::vector<Level> levels_;  // by length
 };
 
-// The programs of a seeded run. While they last, every second one is a shortest history that ends
-// in a backward, so that no seed misses a shallow fault.
-class ProgramSequence {
- public:
-  ProgramSequence(uint64_t seed, const SubjectLayer& subject_layer);
-  Program next();
-
- private:
-  uint64_t seed_;
-  SubjectLayer subject_layer_;
-  Explorer opening_;
-  uint64_t generated_ = 0;
-  bool is_opening_next_ = false;
-};
-
 }  // namespace gradsmith::harness

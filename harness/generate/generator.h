@@ -30,6 +30,7 @@ class Generator {
   Program finish() && { return std::move(builder_).finish(); }
 
  private:
+  friend class Trainer;
   static constexpr uint32_t kSeeds = 100;
 
   const Program& program() const { return builder_.program(); }

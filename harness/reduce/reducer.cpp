@@ -10,10 +10,14 @@
 #include "gradsmith/harness/program/ops.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/reduce/edits.h"
+#include "gradsmith/harness/reduce/wholesale.h"
 #include "gradsmith/harness/trace/trace.h"
 
 namespace gradsmith::harness {
 namespace {
+
+// Past this, one statement at a time is too slow a start.
+constexpr int kLong = 16;
 
 class Reducer {
  public:
@@ -39,6 +43,7 @@ class Reducer {
   void rewrite_to_fixed_point() {
     do {
       changed_ = false;
+      if (best_.black_box && best_.size() > kLong) simplify_wholesale();
       delete_statements();
       for_each_statement(&Reducer::drop_names);
       for_each_statement(&Reducer::simplify);
@@ -82,6 +87,13 @@ class Reducer {
   void for_each_statement(void (Reducer::*rewrite)(int)) {
     for (int index = best_.size(); index-- > 0 && attempts_ > 0;) {
       if (index < best_.size()) (this->*rewrite)(index);
+    }
+  }
+
+  // A long history repeats itself, so what holds for one statement often holds for all its like.
+  void simplify_wholesale() {
+    for (const auto rewrite : kWholesaleRewrites) {
+      for (const Op op : ops_in(best_.statements)) attempt(rewrite(best_.statements, op));
     }
   }
 
@@ -277,15 +289,14 @@ class Reducer {
     for (const Statement& s : best_.statements) {
       if (s.op == Op::Call) batches.insert(box.batch_of(best_, s));
     }
-    for (const int64_t batch : batches) {
-      if (batch == box.batch) continue;
-      Statements statements = best_.statements;
-      for (Statement& s : statements) {
-        Shape& shape = s.options.shape;
-        if (s.options.batch == batch) s.options.batch = box.batch;
-        if (!shape.empty() && shape[0] == batch) shape[0] = box.batch;
+    const int64_t step = box.batch_multiple;
+    for (int64_t batch : batches) {
+      if (batch == box.batch || attempt(with_batch(best_.statements, batch, box.batch))) continue;
+      // Bisects, to name the threshold.
+      for (int64_t passes = box.batch; batch > kLong && batch - passes >= 2 * step;) {
+        const int64_t middle = passes + (batch - passes) / (2 * step) * step;
+        (attempt(with_batch(best_.statements, batch, middle)) ? batch : passes) = middle;
       }
-      attempt(std::move(statements));
     }
   }
 

@@ -6,7 +6,7 @@
 #include <deque>
 #include <set>
 
-#include "gradsmith/harness/generate/explorer.h"
+#include "gradsmith/harness/generate/sequence.h"
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/run/worker.h"
@@ -17,6 +17,8 @@ namespace {
 // One signature can hide several histories, and a second start can reduce further.
 constexpr int kReductionsPerSignature = 3;
 constexpr int kBlackBoxReductionsPerSignature = 12;
+// A fault that needs a long history is slow to reduce, and each such stretch counts as one more.
+constexpr int kStatementsPerReduction = 10;
 // A history that only looks like growth is slow to tell from it.
 constexpr int kGrowthDismissals = 2;
 // A difference in values that does not recur may be chance, as with atomic sums.
@@ -128,8 +130,11 @@ bool Campaign::keep_simplest(const Program& program, const Finding& finding,
       ++history.lone_differences < kLoneDifferences) {
     return false;
   }
-  ++(found ? history.reductions : history.dismissals);
-  if (!found) return false;
+  if (!found) {
+    ++history.dismissals;
+    return false;
+  }
+  history.reductions += 1 + found->program.size() / kStatementsPerReduction;
   // The tags of a program that is not fully reduced say little.
   if (has_one_like_it && (!found->is_reduced || is_covered(found->signature))) return true;
   std::erase_if(findings, [&](const ReportedFinding& known) {

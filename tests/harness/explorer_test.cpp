@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "gradsmith/harness/generate/sequence.h"
 #include "gradsmith/harness/program/text.h"
 
 namespace gradsmith::harness {

@@ -29,6 +29,7 @@ class Fault:
 
 
 FAULTS: dict[str, Fault] = {}
+DEEP_FAULTS: dict[str, Fault] = {}
 
 
 def planted(
@@ -37,9 +38,10 @@ def planted(
     inputs: list[Any] | None = None,
     traits: tuple[str, ...] = (),
     needs_reference: bool = False,
+    registry: dict[str, Fault] = FAULTS,
 ) -> Callable[[type["Layer"]], type["Layer"]]:
     def register(layer: type[Layer]) -> type[Layer]:
-        FAULTS[layer.__name__] = Fault(
+        registry[layer.__name__] = Fault(
             layer, family, kind, inputs or [(4, 16)], traits, needs_reference
         )
         return layer

@@ -1,0 +1,205 @@
+#include "gradsmith/harness/generate/trainer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "gradsmith/harness/program/black_box.h"
+
+namespace gradsmith::harness {
+namespace {
+
+constexpr int64_t kLongest = 96;
+// The first size may be a sequence's length, whose square a layer allocates.
+constexpr int64_t kLargestBatch = 1100;
+constexpr int64_t kLargestTensor = int64_t{1} << 17;
+// In rows over all calls and passes.
+constexpr int64_t kRowBudget = 4000;
+constexpr auto kCounts = std::to_array({2, 3, 4, 5, 6, 9, 11, 13, 17, 21, 26, 33, 40});
+
+int64_t largest_row(const BlackBox& box) {
+  int64_t largest = 1;
+  const auto note = [&](const auto& each) {
+    const int64_t row =
+        element_count(each.shape_for(box.batch + 1)) - element_count(each.shape_for(box.batch));
+    largest = std::max(largest, row);
+  };
+  std::ranges::for_each(box.inputs, note);
+  std::ranges::for_each(box.outputs, note);
+  return largest;
+}
+
+}  // namespace
+
+Trainer::Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t rank)
+    : choices_(choices),
+      box_(*subject_layer->black_box),
+      generator_(choices, subject_layer),
+      budget_(static_cast<int>(std::min(16 + 4 * rank, kLongest))) {
+  Style& style = generator_.style_;
+  style.largest_tensor = std::max(style.largest_tensor, kLargestTensor);
+  if (!choices_.percent(25)) style.trainable = 100;
+  budget_ = choices_.between(budget_ / 3, budget_);
+  draw_batches(rank);
+  draw_schedule();
+}
+
+int Trainer::draw_count(uint32_t chance) {
+  if (!choices_.percent(chance)) return 1;
+  return std::min(choices_.among(kCounts), std::max(budget_ - 2, 1));
+}
+
+void Trainer::draw_batches(int64_t rank) {
+  batches_ = {generator_.pick_batch(box_)};
+  if (!box_.has_batch()) return;
+  const int64_t step = box_.batch_multiple;
+  takes_batches_in_turn_ = !choices_.percent(40);
+  if (choices_.percent(30)) {
+    batches_.clear();
+    const int64_t first = choices_.between(2, 8);
+    for (int i = draw_count(100); i > 0; --i) batches_.push_back(step * (first + i));
+    if (choices_.percent(60)) std::ranges::reverse(batches_);
+  } else if (choices_.percent(45)) {
+    const int64_t most =
+        std::min({130 + 50 * rank, kLargestBatch, kLargestTensor / largest_row(box_)});
+    for (int i = choices_.between(1, 3); i > 0; --i) {
+      const int64_t round = int64_t{32} << choices_.below(6);
+      const int64_t beyond = choices_.percent(50) ? choices_.between(-1, 1) : choices_.below(round);
+      batches_.push_back(std::max<int64_t>(std::min(round + beyond, most) / step, 1) * step);
+    }
+    if (choices_.percent(50)) std::ranges::reverse(batches_);
+    budget_ =
+        static_cast<int>(std::min<int64_t>(budget_, 4 + kRowBudget / std::ranges::max(batches_)));
+  }
+}
+
+void Trainer::draw_schedule() {
+  const auto sometimes = [&](uint32_t programs, uint32_t chance) {
+    return choices_.percent(programs) ? chance : 0;
+  };
+  depth_ = draw_count(45);
+  per_step_ = std::max(draw_count(35), depth_ * choices_.between(1, 2));
+  repeats_ = draw_count(15);
+  chain_ = draw_count(12);
+  validations_ = draw_count(70);
+  order_ = static_cast<Order>(choices_.below(3));
+  roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(4));
+  reuse_ = sometimes(20, 90);
+  drop_ = sometimes(30, 100);
+  zero_ = sometimes(70, 100);
+  validation_ = sometimes(30, choices_.among(std::array{15, 50, 100}));
+  interruption_ = sometimes(20, choices_.among(std::array{20, 100}));
+  freezing_ = sometimes(25, choices_.among(std::array{20, 60}));
+}
+
+std::vector<Name> Trainer::next_inputs() {
+  if (!last_inputs_.empty() && choices_.percent(reuse_)) return last_inputs_;
+  const int64_t batch = takes_batches_in_turn_ ? batches_[batches_taken_++ % batches_.size()]
+                                               : choices_.among(batches_);
+  last_inputs_.clear();
+  for (size_t position = 0; position < box_.inputs.size(); ++position) {
+    const int input = generator_.add_operand(box_, position, batch, true);
+    if (input >= 0) last_inputs_.push_back(generator_.name_of(input));
+  }
+  return last_inputs_;
+}
+
+// Returns the outputs, or none if the call is not valid.
+std::vector<Name> Trainer::forward(std::vector<Name> inputs, Mode mode) {
+  --budget_;
+  const Program& program = generator_.program();
+  Statement call{.op = Op::Call, .layer = {program.layers[0].name}, .operands = std::move(inputs)};
+  call.options.mode = mode;
+  for (size_t i = 0; i < box_.outputs.size(); ++i) call.results.push_back(generator_.new_name('y'));
+  return generator_.offer(std::move(call)) ? program.statements.back().results
+                                           : std::vector<Name>();
+}
+
+void Trainer::backward(const std::vector<Name>& roots, bool retain_graph) {
+  --budget_;
+  Statement pass{.op = Op::Backward, .operands = roots};
+  pass.options.seed = choices_.below(Generator::kSeeds);
+  pass.options.retain_graph = retain_graph;
+  generator_.offer(std::move(pass));
+}
+
+void Trainer::act(Op op, bool flag) {
+  Statement s{.op = op, .layer = {generator_.program().layers[0].name}};
+  s.options.flag = flag;
+  // Gradients are sums over rows, and the parameters must stay in range for many steps.
+  if (op == Op::Step) s.options.lr = std::ranges::max(batches_) > 64 ? 0.001 : 0.01;
+  generator_.offer(std::move(s));
+}
+
+void Trainer::start_microbatch() {
+  std::vector<Name> inputs = next_inputs();
+  std::vector<Name> outputs = forward(inputs, Mode::Grad);
+  for (int i = 1; i < chain_ && budget_ > 0 && !outputs.empty() && !inputs.empty(); ++i) {
+    inputs[0] = outputs[0];
+    std::vector<Name> further = forward(inputs, Mode::Grad);
+    if (further.empty()) break;
+    outputs = std::move(further);
+  }
+  if (choices_.percent(drop_)) {
+    generator_.offer({.op = Op::Del, .operands = std::exchange(last_inputs_, {})});
+  }
+  std::erase_if(outputs, [&](const Name& y) { return generator_.model_.is_leaf(y.id); });
+  if (!outputs.empty()) in_flight_.push_back(std::move(outputs));
+}
+
+void Trainer::finish_microbatch() {
+  const auto chosen =
+      in_flight_.begin() + (order_ == Order::Oldest   ? 0
+                            : order_ == Order::Newest ? std::ssize(in_flight_) - 1
+                                                      : choices_.below(in_flight_.size()));
+  const std::vector<Name> outputs = std::move(*chosen);
+  in_flight_.erase(chosen);
+  std::vector<Name> roots = outputs;
+  if (roots_ != Roots::All) roots = {roots_ == Roots::Any ? choices_.among(outputs) : outputs[0]};
+  for (size_t i = 1; roots_ == Roots::Each && i < outputs.size(); ++i) backward({outputs[i]}, true);
+  for (int i = 1; i < repeats_ && budget_ > 0; ++i) backward(roots, true);
+  backward(roots, false);
+  if (choices_.percent(drop_)) generator_.offer({.op = Op::Del, .operands = outputs});
+}
+
+// As a pipeline does: fills up, then starts one for each that it finishes, and drains.
+void Trainer::run_microbatches() {
+  for (int started = 0; started < per_step_ && (started == 0 || budget_ > 0); ++started) {
+    if (std::ssize(in_flight_) == depth_) finish_microbatch();
+    start_microbatch();
+  }
+  if (budget_ > 0 && choices_.percent(interruption_)) validate();
+  while (!in_flight_.empty()) finish_microbatch();
+}
+
+void Trainer::validate() {
+  const bool in_eval = choices_.percent(60);
+  const Mode mode =
+      choices_.among(std::array{Mode::NoGrad, Mode::NoGrad, Mode::Inference, Mode::Grad});
+  if (in_eval) act(Op::Train, false);
+  for (int i = 0; i < validations_ && budget_ > 0; ++i) forward(next_inputs(), mode);
+  if (in_eval) act(Op::Train, true);
+}
+
+void Trainer::freeze_or_thaw() {
+  const bool all = choices_.percent(50);
+  for (const int id : std::vector(generator_.program().layers[0].parameters)) {
+    if (!all && choices_.percent(50)) continue;
+    Statement s{.op = Op::RequiresGrad, .operands = {generator_.name_of(id)}};
+    s.options.flag = !generator_.model_.requires_grad(id);
+    generator_.offer(std::move(s));
+  }
+}
+
+Program Trainer::write() && {
+  if (!generator_.add_layer()) return std::move(generator_).finish();
+  for (;;) {
+    if (choices_.percent(validation_)) validate();
+    if (choices_.percent(freezing_)) freeze_or_thaw();
+    run_microbatches();
+    if (budget_ <= 0) return std::move(generator_).finish();
+    act(Op::Step);
+    if (choices_.percent(zero_)) act(Op::ZeroGrad);
+  }
+}
+
+}  // namespace gradsmith::harness

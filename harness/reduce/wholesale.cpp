@@ -1,0 +1,62 @@
+#include "gradsmith/harness/reduce/wholesale.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "gradsmith/harness/program/ops.h"
+
+namespace gradsmith::harness {
+
+std::set<Op> ops_in(const Statements& statements) {
+  std::set<Op> ops;
+  for (const Statement& s : statements) ops.insert(s.op);
+  return ops;
+}
+
+Statements without(Statements statements, Op op) {
+  std::erase_if(statements, [&](const Statement& s) { return s.op == op; });
+  return statements;
+}
+
+Statements with_only_the_last(Statements statements, Op op) {
+  auto left = std::ranges::count(statements, op, &Statement::op);
+  std::erase_if(statements, [&](const Statement& s) { return s.op == op && --left > 0; });
+  return statements;
+}
+
+Statements with_default_options(Statements statements, Op op) {
+  for (Statement& s : statements) {
+    if (s.op != op) continue;
+    for (const Field* field : info(op).fields) {
+      if (!field->required) field->reset(s.options);
+    }
+  }
+  return statements;
+}
+
+Statements with_shared_leaves(Statements statements, Op op) {
+  std::map<std::tuple<Shape, DType, int64_t, int64_t>, std::string> firsts;
+  for (size_t i = 0; i < statements.size(); ++i) {
+    const Statement s = statements[i];
+    if (s.op != op || !s.is_leaf()) continue;
+    const Options& options = s.options;
+    const auto [first, is_new] = firsts.try_emplace(
+        {options.shape, options.dtype, options.position, options.batch}, s.results[0].text);
+    if (is_new) continue;
+    statements.erase(statements.begin() + static_cast<ptrdiff_t>(i--));
+    replace_uses(statements, s.results[0].text, first->second);
+  }
+  return statements;
+}
+
+Statements with_batch(Statements statements, int64_t from, int64_t to) {
+  for (Statement& s : statements) {
+    Shape& shape = s.options.shape;
+    if (s.options.batch == from) s.options.batch = to;
+    if (!shape.empty() && shape[0] == from) shape[0] = to;
+  }
+  return statements;
+}
+
+}  // namespace gradsmith::harness

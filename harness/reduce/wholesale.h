@@ -1,0 +1,25 @@
+// Internal: the reducer's rewrites of many statements at once. Their results may be invalid.
+#pragma once
+
+#include <array>
+#include <set>
+
+#include "gradsmith/harness/reduce/edits.h"
+
+namespace gradsmith::harness {
+
+std::set<Op> ops_in(const Statements& statements);
+
+// Each rewrites all statements of one kind.
+Statements without(Statements statements, Op op);
+Statements with_only_the_last(Statements statements, Op op);
+Statements with_default_options(Statements statements, Op op);
+// The first leaf of each shape stands in for the later ones.
+Statements with_shared_leaves(Statements statements, Op op);
+
+inline constexpr std::array kWholesaleRewrites{without, with_only_the_last, with_shared_leaves,
+                                               with_default_options};
+
+Statements with_batch(Statements statements, int64_t from, int64_t to);
+
+}  // namespace gradsmith::harness
