@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "gradsmith/harness/program/black_box.h"
 
@@ -181,6 +182,8 @@ void Trainer::validate() {
 }
 
 void Trainer::freeze_or_thaw() {
+  // Fine-tuning also freezes statistics.
+  if (choices_.percent(25)) act(Op::Train, choices_.percent(50));
   const bool all = choices_.percent(50);
   for (const int id : std::vector(generator_.program().layers[0].parameters)) {
     if (!all && choices_.percent(50)) continue;

@@ -53,6 +53,14 @@ def test_a_clean_layer_gives_json_alone(run):
     assert json.loads(result.stdout)["programs"] == 50
 
 
+def test_explore_takes_a_layer_but_no_compiler(run, tmp_path):
+    report = json.loads(run("explore", "good", "--depth", 3, "--json").stdout)
+    assert report["verdicts"]["pass"] == sum(report["exploration"]["histories_by_length"]) > 100
+    assert run("explore", "segfaults", "--depth", 1).returncode == 1
+    refused = command("explore", "--depth", 2, "--subject", "torch.compile", cwd=tmp_path)
+    assert refused.returncode == 2 and "needs a layer" in refused.stderr
+
+
 def test_the_built_in_subjects_are_there_too(tmp_path):
     assert command("fuzz", "--runs", 20, cwd=tmp_path).returncode == 0
 

@@ -1,0 +1,37 @@
+"""Faults behind a long history or a large batch, which only training runs reach."""
+
+import re
+
+import pytest
+
+import gradsmith
+from planted import DEEP_FAULTS
+from support import kinds, script_error
+
+
+def find(fault):
+    for runs in (600, 2000):
+        report = gradsmith.check(**fault.arguments(False, fault.needs_reference), runs=runs)
+        if fault.kind in kinds(report):
+            return next(finding for finding in report.findings if finding.kind == fault.kind)
+    pytest.fail(f"not found\n{report}")
+
+
+@pytest.mark.parametrize("name", DEEP_FAULTS)
+def test_fault_is_found_and_reduced_and_its_repro_fails_until_repaired(name):
+    finding = find(DEEP_FAULTS[name])
+    history = [line for line in finding.program.splitlines()[1:] if "tensor(" not in line]
+    assert len(history) <= 42, finding.program
+    assert script_error(finding.repro)
+    assert not script_error(finding.repro.replace("repaired=False", "repaired=True"))
+
+
+@pytest.mark.parametrize("name", DEEP_FAULTS)
+def test_repaired_twin_passes(name):
+    fault = DEEP_FAULTS[name]
+    gradsmith.assert_ok(**fault.arguments(True, fault.needs_reference), runs=600)
+
+
+def test_reduction_names_the_threshold():
+    program = find(DEEP_FAULTS["IndexesRowsInTenBits"]).program
+    assert re.findall(r"tensor\(\[(\d+)", program) == ["1025"]
