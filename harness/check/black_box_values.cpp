@@ -197,8 +197,8 @@ bool BlackBoxValues::should_be_finite(const Place& place, Key key) const {
 
 // Zeros if any input of the call is, and nothing unless all are ordinary.
 std::optional<Fill> BlackBoxValues::ordinary_fill(const Statement& call) const {
-  // A mean over no rows, or a variance over one, is NaN by right.
-  if (black_box_of(program_, call) == nullptr || box_.batch_of(program_, call) < 2) return {};
+  if (black_box_of(program_, call) == nullptr) return {};
+  if (!box_.is_ordinary_batch(box_.batch_of(program_, call))) return {};
   Fill fill = Fill::Normal;
   for (const Name& operand : call.operands) {
     const auto leaf = ordinary_leaves_.find(operand.id);

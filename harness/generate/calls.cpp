@@ -66,7 +66,8 @@ bool Generator::add_layer(int source) {
 int64_t Generator::pick_batch(const BlackBox& box) {
   if (!box.has_batch() || choices_.percent(25)) return box.batch;
   const int64_t size = this->size();
-  return box.batch_multiple == 1 ? size : box.batch_multiple * std::min(size, 1 + size % 4);
+  const int64_t steps = box.batch_multiple == 1 ? size : std::min(size, 1 + size % 4);
+  return std::min(steps * box.batch_multiple, box.batch_limit);
 }
 
 int Generator::add_operand(const BlackBox& box, size_t position, int64_t batch, bool fresh) {

@@ -10,24 +10,10 @@ namespace gradsmith::harness {
 namespace {
 
 constexpr int64_t kLongest = 96;
-// The first size may be a sequence's length, whose square a layer allocates.
-constexpr int64_t kLargestBatch = 1100;
-constexpr int64_t kLargestTensor = int64_t{1} << 17;
+constexpr int64_t kLargestSmallBatch = 64;
 // In rows over all calls and passes.
 constexpr int64_t kRowBudget = 4000;
 constexpr auto kCounts = std::to_array({2, 3, 4, 5, 6, 9, 11, 13, 17, 21, 26, 33, 40});
-
-int64_t largest_row(const BlackBox& box) {
-  int64_t largest = 1;
-  const auto note = [&](const auto& each) {
-    const int64_t row =
-        element_count(each.shape_for(box.batch + 1)) - element_count(each.shape_for(box.batch));
-    largest = std::max(largest, row);
-  };
-  std::ranges::for_each(box.inputs, note);
-  std::ranges::for_each(box.outputs, note);
-  return largest;
-}
 
 }  // namespace
 
@@ -37,7 +23,7 @@ Trainer::Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t ra
       generator_(choices, subject_layer),
       budget_(static_cast<int>(std::min(16 + 4 * rank, kLongest))) {
   Style& style = generator_.style_;
-  style.largest_tensor = std::max(style.largest_tensor, kLargestTensor);
+  style.largest_tensor = std::max(style.largest_tensor, kLargestTrainingTensor);
   if (!choices_.percent(25)) style.trainable = 100;
   budget_ = choices_.between(budget_ / 3, budget_);
   draw_batches(rank);
@@ -57,19 +43,21 @@ void Trainer::draw_batches(int64_t rank) {
   if (choices_.percent(30)) {
     batches_.clear();
     const int64_t first = choices_.between(2, 8);
-    for (int i = draw_count(100); i > 0; --i) batches_.push_back(step * (first + i));
+    for (int i = draw_count(100); i > 0; --i) {
+      batches_.push_back(std::min(step * (first + i), box_.largest_batch()));
+    }
     if (choices_.percent(60)) std::ranges::reverse(batches_);
   } else if (choices_.percent(45)) {
-    const int64_t most =
-        std::min({130 + 50 * rank, kLargestBatch, kLargestTensor / largest_row(box_)});
+    const int64_t most = std::min(130 + 50 * rank, box_.largest_batch());
     for (int i = choices_.between(1, 3); i > 0; --i) {
       const int64_t round = int64_t{32} << choices_.below(6);
       const int64_t beyond = choices_.percent(50) ? choices_.between(-1, 1) : choices_.below(round);
       batches_.push_back(std::max<int64_t>(std::min(round + beyond, most) / step, 1) * step);
     }
     if (choices_.percent(50)) std::ranges::reverse(batches_);
-    budget_ =
-        static_cast<int>(std::min<int64_t>(budget_, 4 + kRowBudget / std::ranges::max(batches_)));
+  }
+  if (const int64_t rows = std::ranges::max(batches_); rows > kLargestSmallBatch) {
+    budget_ = static_cast<int>(std::min<int64_t>(budget_, 4 + kRowBudget / rows));
   }
 }
 
@@ -127,7 +115,7 @@ void Trainer::act(Op op, bool flag) {
   Statement s{.op = op, .layer = {generator_.program().layers[0].name}};
   s.options.flag = flag;
   // Gradients are sums over rows, and the parameters must stay in range for many steps.
-  if (op == Op::Step) s.options.lr = std::ranges::max(batches_) > 64 ? 0.001 : 0.01;
+  if (op == Op::Step) s.options.lr = std::ranges::max(batches_) > kLargestSmallBatch ? 0.001 : 0.01;
   generator_.offer(std::move(s));
 }
 

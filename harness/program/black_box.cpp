@@ -26,6 +26,25 @@ Shape BlackBox::Output::shape_for(int64_t batch) const {
 
 bool BlackBox::has_batch() const { return std::ranges::any_of(inputs, &Input::batched); }
 
+int64_t BlackBox::largest_batch() const {
+  // The first size may be a sequence's length, whose square a layer allocates.
+  constexpr int64_t kMostRows = 1100;
+  int64_t row = 1;
+  const auto note = [&](const auto& each) {
+    row = std::max(row,
+                   element_count(each.shape_for(batch + 1)) - element_count(each.shape_for(batch)));
+  };
+  std::ranges::for_each(inputs, note);
+  std::ranges::for_each(outputs, note);
+  const int64_t most = std::min({kMostRows, kLargestTrainingTensor / row, batch_limit});
+  return std::max<int64_t>(most / batch_multiple, 1) * batch_multiple;
+}
+
+bool BlackBox::is_ordinary_batch(int64_t rows) const {
+  constexpr int64_t kMostRows = 65;
+  return rows >= 2 && rows <= std::max(kMostRows, batch);
+}
+
 int64_t BlackBox::batch_of(const Program& program, const Statement& call) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = program.type(call.operands[i]).shape;

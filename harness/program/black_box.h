@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,9 @@ namespace gradsmith::harness {
 
 // Past this magnitude a value is a mask, or the program has left the range that can be judged.
 inline constexpr float kWild = 1e6;
+
+// Of a call in a training run, in elements.
+inline constexpr int64_t kLargestTrainingTensor = int64_t{1} << 17;
 
 // What a layer does on purpose.
 struct Traits {
@@ -72,6 +76,7 @@ struct BlackBox {
       captured;       // sources that get a gradient, but have no edge in an ordinary call
   int64_t batch = 1;  // of the example
   int64_t batch_multiple = 1;
+  int64_t batch_limit = std::numeric_limits<int64_t>::max();  // the layer raises on more
 
   Traits traits;
   Precision precision;
@@ -84,6 +89,10 @@ struct BlackBox {
   std::vector<std::string> caveats;
 
   bool has_batch() const;
+  // The most rows of a call in a training run.
+  int64_t largest_batch() const;
+  // Too few rows for a correct sum or product over them to overflow, and enough for a variance.
+  bool is_ordinary_batch(int64_t rows) const;
   // The batch of a call on these shapes.
   int64_t batch_of(const Program& program, const Statement& call) const;
 };

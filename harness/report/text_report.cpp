@@ -21,10 +21,11 @@ std::string listed(const Statement& statement) {
 }
 
 std::string described(const Exploration& explored) {
-  return fmt::format("every history of up to {}; by length: {}\n  of: {}\n  over:\n    {}\n",
-                     counted(explored.complete_depth, "statement"),
-                     fmt::join(explored.histories, ", "), explored.layer,
-                     fmt::join(explored.alphabet, "\n    "));
+  return fmt::format(
+      "every history of up to {}; by length: {}\n  of: {}\n  over:\n    {}\n"
+      "  assuming that del and detach_ run none of the layer's code\n",
+      counted(explored.complete_depth, "statement"), fmt::join(explored.histories, ", "),
+      explored.layer, fmt::join(explored.alphabet, "\n    "));
 }
 
 std::string verdict(const Report& report) {

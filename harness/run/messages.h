@@ -24,8 +24,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Tie, output, source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Output, base, slope, dtype, is_alias, ties, unrelated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Member, name, name_in_reference, dtype, starts_at_zero)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox, type, inputs, outputs, parameters, buffers, captured,
-                                   batch, batch_multiple, traits, precision, has_reference,
-                                   is_random, writes_parameters, gradients_vary, is_finite, caveats)
+                                   batch, batch_multiple, batch_limit, traits, precision,
+                                   has_reference, is_random, writes_parameters, gradients_vary,
+                                   is_finite, caveats)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature::Parameter, name, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature::Output, inputs, parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature, type, input_features, parameters, outputs)

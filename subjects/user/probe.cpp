@@ -310,6 +310,25 @@ void Probe::find_batch() {
     box_->caveats.push_back(c10::str("The batch stays ", batch, ". On others: ", reason));
 }
 
+// A workspace of a fixed size is no fault, even if the reference has none.
+void Probe::find_batch_limit() {
+  if (!box_->has_batch()) return;
+  const int64_t step = box_->batch_multiple;
+  const auto takes = [&](int64_t steps) {
+    return attempt(Side::Subject, values(steps * step)).has_value();
+  };
+  int64_t taken = box_->batch / step;
+  int64_t refused = box_->largest_batch() / step;
+  if (refused <= taken || takes(refused)) return;
+  while (refused - taken > 1) {
+    const int64_t middle = std::midpoint(taken, refused);
+    (takes(middle) ? taken : refused) = middle;
+  }
+  box_->batch_limit = taken * step;
+  box_->caveats.push_back(
+      c10::str("Batches have at most ", box_->batch_limit, " rows. On more: ", refusal_));
+}
+
 void Probe::find_precision() {
   const auto coarsen = [&](DType dtype) {
     const harness::Precision own = harness::precision_of(dtype);
@@ -442,6 +461,9 @@ void Probe::run(const harness::Publish& publish) {
         "Memory on a GPU is followed only through LibTorch's caching allocator, and not under a "
         "profiler. That code has never run on a GPU.");
   }
+  publish(signature_);
+  // With no reference, a call that raises on a fresh instance too is no finding anyway.
+  if (box_->has_reference) find_batch_limit();
   publish(signature_);
 }
 

@@ -38,6 +38,7 @@ class Probe {
   void free_inputs();
   bool try_batch(int64_t step);
   void find_batch();
+  void find_batch_limit();
   void find_randomness();
   void find_precision();
   void find_state();

@@ -62,6 +62,33 @@ def test_a_batch_multiple_is_found_or_given():
     assert len(batches) > 2 and all(batch % 16 == 0 for batch in batches)
 
 
+def test_a_batch_limit_that_the_reference_lacks_is_found():
+    batches = set()
+
+    def with_a_workspace(x):
+        if len(x) > 200:
+            raise ValueError("the workspace is too small")
+        batches.add(len(x))
+        return x.sin()
+
+    report = gradsmith.assert_ok(with_a_workspace, [(4, 16)], reference=torch.sin, runs=1000)
+    assert any("at most 200 rows. On more: " in caveat for caveat in report.caveats)
+    assert max(batches) == 200
+
+
+def test_a_sum_over_many_rows_may_overflow():
+    overflows = []
+
+    def squared_error(x, y):
+        loss = torch.nn.functional.mse_loss(x, y, reduction="sum")
+        overflows.append(bool(loss.isinf()) and len(x) > 100)
+        return loss
+
+    example = torch.randn(4, 256, dtype=torch.half, requires_grad=True)
+    gradsmith.assert_ok(squared_error, [example, example], runs=1000)
+    assert any(overflows)
+
+
 def test_a_small_error_shows_unless_tolerated():
     arguments = {
         "make_layer": lambda x: x.sin() * 1.001,
