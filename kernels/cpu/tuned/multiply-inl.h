@@ -10,6 +10,9 @@ inline constexpr int kTileVectors = HWY_REGISTERS > 16 ? 3 : 2;
 inline constexpr int kTileRows = HWY_REGISTERS * 3 / 4 / kTileVectors;
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
+inline constexpr int kFirstCache = 3;
+inline constexpr int kSecondCache = 2;
+
 template <int64_t kTerms>
 HWY_INLINE Floats add_products(Bits a, Bits b, Floats sum) {
   if constexpr (kTerms == 1) {
@@ -22,11 +25,13 @@ HWY_INLINE Floats add_products(Bits a, Bits b, Floats sum) {
   }
 }
 
-// Sums one block into a tile of `totals`, which the first block sets.
+// Sums one block into a tile of `totals`, which the first block sets. Meanwhile it fetches the next
+// tile's rows, and from `upcoming` its share of the next block; those hints may point past the end.
 template <int64_t kTerms, int kVectors>
 HWY_NOINLINE void multiply_tile(const Word* left, const Word* right, int64_t words, bool is_first,
-                                float* totals) {
+                                float* totals, const Word* upcoming) {
   constexpr int64_t kRowWords = kGemmBlock / kTerms;
+  constexpr int64_t kShareBytes = sizeof(Word) * kPanelWidth * kTileRows / kBandRows;
   Floats sums[kTileRows][kVectors];
   HWY_UNROLL(8)
   for (auto& row : sums) {
@@ -35,6 +40,8 @@ HWY_NOINLINE void multiply_tile(const Word* left, const Word* right, int64_t wor
   }
   HWY_UNROLL(2)
   for (int64_t p = 0; p < words; ++p) {
+    __builtin_prefetch(reinterpret_cast<const char*>(upcoming) + p * kShareBytes, 0, kSecondCache);
+    __builtin_prefetch(left + kTileRows * (kRowWords + p), 0, kFirstCache);
     Bits columns[kVectors];
     HWY_UNROLL(3)
     for (int v = 0; v < kVectors; ++v) {
@@ -81,8 +88,9 @@ void multiply(const PanelProduct& product) {
   for (int64_t first = 0; first == 0 || first < words; first += kRowWords) {
     const bool is_last = first + kRowWords >= words;
     for (int64_t top = 0; top < m; top += kTileRows, left += kTileRows * kRowWords) {
-      tile(left, product.right + first * kPanelWidth, std::min(kRowWords, words - first),
-           first == 0, totals + top * kPanelWidth);
+      const Word* const right = product.right + first * kPanelWidth;
+      tile(left, right, std::min(kRowWords, words - first), first == 0, totals + top * kPanelWidth,
+           right + (kRowWords + top * kRowWords / kBandRows) * kPanelWidth);
       for (int64_t i = top; is_last && i < std::min(top + kTileRows, m); ++i) {
         finish_row(product, totals + i * kPanelWidth, product.out + i * product.out_stride);
       }
