@@ -1,6 +1,7 @@
 #include "gradsmith/impl/autograd/engine.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <queue>
 #include <unordered_map>
 #include <utility>
@@ -129,7 +130,6 @@ class GraphTask {
       Work& work = work_[edge.node.get()];
       if (work.pending++ > 0) return;
       work.node = edge.node;
-      work.grads.resize(edge.node->slots.size());
       path.emplace_back(&work, 0);
     };
     for (const Edge& root : roots_) {
@@ -149,8 +149,11 @@ class GraphTask {
   }
 
   void deliver(const Edge& edge, Tensor grad) {
-    if (!wanted(edge)) return;
+    if (!edge.node) return;
     Work& work = work_.at(edge.node.get());
+    if (!work.wanted()) return;
+    // Not in `plan`, so that along a chain each node takes the block that the last one freed.
+    work.grads.resize(edge.node->slots.size());
     if (grad.defined()) {
       const detail::Slot& slot = edge.node->slots[edge.slot];
       if (grad.shape() != slot.shape) grad = sum_to(grad, slot.shape);
@@ -216,7 +219,8 @@ class GraphTask {
   ScopedMode mode_;
   bool outer_retains_;
   bool pruned_ = false;
-  std::unordered_map<const Node*, Work> work_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Node*, Work> work_{&arena_};
   std::priority_queue<Work*, std::vector<Work*>, RunsLater> ready_;
   Tensors results_;
   detail::Replays replays_;
