@@ -135,7 +135,8 @@ void History::try_on_tensor(Op op, int tensor, std::vector<History>& longer) con
   if (!is_in_order(origins_[tensor].own)) return;
   History next = *this;
   next.footprints_.push_back(origins_[tensor].own);
-  if (next.builder_.try_add({.op = op, .operands = {name_of(tensor)}})) longer.push_back(std::move(next));
+  if (next.builder_.try_add({.op = op, .operands = {name_of(tensor)}}))
+    longer.push_back(std::move(next));
 }
 
 // The layer's statements are the greatest, and so always in order.
