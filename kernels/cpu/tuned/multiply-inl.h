@@ -6,8 +6,9 @@ namespace gradsmith::kernels::tuned::HWY_NAMESPACE {
 inline constexpr int64_t kFp8Terms = HWY_ARCH_X86 && HWY_NATIVE_DOT_BF16 ? 2 : 1;
 
 // A tile's sums take three quarters of the vector registers. Clang spills unless one is spare.
-inline constexpr int kTileVectors = HWY_REGISTERS > 16 ? 3 : 2;
-inline constexpr int kTileRows = HWY_REGISTERS * 3 / 4 / kTileVectors;
+inline constexpr int kRegisters = HWY_REGISTERS;
+inline constexpr int kTileVectors = kRegisters >= 32 ? 3 : 2;
+inline constexpr int kTileRows = kRegisters * 3 / 4 / kTileVectors;
 inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 inline constexpr int kFirstCache = 3;
