@@ -104,7 +104,12 @@ void Model::apply_region(const Statement& s, int index) {
   apply_inlined(s, index);
   for (const Name& result : s.results) touched.push_back(save(vars_[result.id].storage));
   calls_[index].nodes.clear();
-  for (const int id : reach(s.results, static_cast<int>(first_node))) {
+  // A view keeps its base's graph alive, even if it was made outside grad mode.
+  std::vector<Name> held = s.results;
+  for (const Name& result : s.results) {
+    if (const int base = vars_[result.id].base; base >= 0) held.push_back({.id = base});
+  }
+  for (const int id : reach(held, static_cast<int>(first_node))) {
     Node& node = nodes_[id];
     if (node.leaf >= 0) continue;
     node.call = index;

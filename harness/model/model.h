@@ -28,7 +28,7 @@ struct Prediction {
   // A region or checkpoint on its way may raise where eager does not, or at another point.
   bool may_refuse = false;
   // A fused layer refuses a second derivative as a whole, and separate ops at the first that has
-  // none.
+  // none. And what a second graph saves, for an earlier pass to use up, is each side's own affair.
   bool may_fail_sooner = false;
 };
 

@@ -125,6 +125,7 @@ void Model::predict_pass(const Statement& s, Prediction& prediction) {
   }
   for (const int id : reached) {
     if (box_at(nodes_[id].call) != nullptr) judge_black_box(s, nodes_[id], prediction);
+    if (nodes_[id].order > 0 && nodes_[id].state != State::Live) prediction.may_fail_sooner = true;
     if (prediction.order == 1 || nodes_[id].call < 0) continue;
     if (is_opaque(nodes_[id].call)) prediction.may_refuse = true;
     if (!program_.statements[nodes_[id].call].stages.empty()) prediction.may_fail_sooner = true;
