@@ -23,7 +23,11 @@ dependencies:
   - rapidcheck=2023.4.13
   - shellcheck=0.11
   - tomlplusplus=3.3
+  - pugixml=1.15
   - pybind11=3.0
   - pytest=9.1
+  - hypothesis=6
+  - distributed=2026.8
+  - actionlint=1.7
   - ruff=0.16
   - mypy=1.20
