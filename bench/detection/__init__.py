@@ -1,0 +1,1 @@
+"""How soon the planted faults are found and reduced, beside a Hypothesis state machine."""
