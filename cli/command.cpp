@@ -1,20 +1,20 @@
 #include "gradsmith/cli/command.h"
 
-#include <CLI/CLI.hpp>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
-#include "gradsmith/cli/progress.h"
+#include "gradsmith/cli/pages/pages.h"
+#include "gradsmith/cli/runs.h"
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/program/text.h"
-#include "gradsmith/harness/report/files.h"
-#include "gradsmith/harness/report/known_issues.h"
 #include "gradsmith/harness/repro/repro.h"
-#include "gradsmith/harness/run/campaign.h"
+#include "gradsmith/harness/run/cluster.h"
 #include "gradsmith/harness/run/worker.h"
+#include "gradsmith/harness/store/minimise.h"
 
 namespace gradsmith::cli {
 namespace {
@@ -22,98 +22,6 @@ namespace {
 using harness::InputError;
 using harness::Report;
 using harness::Subject;
-using Issues = std::vector<harness::KnownIssue>;
-
-enum Exit : uint8_t { kClean, kFindings, kBadInput, kHarnessFailed };
-
-struct Arguments {
-  std::string subject;
-  std::string device = "cpu";
-  bool json = false;
-  double timeout = 20;
-  double time = 10;
-  std::optional<int64_t> runs;
-  int64_t seed = 0;
-  int jobs = 1;
-  int depth = 0;
-  std::optional<std::string> out;
-  std::optional<std::string> known_issues;
-  std::string language;
-  std::vector<std::string> paths;
-};
-
-// CLI11's own ranges let NaN through, and print the limits of the type.
-CLI::Validator number_in(double low, double high) {
-  return {[=](std::string& text) {
-            // CLI11 would read 010 as octal.
-            while (text.size() > 1 && text[0] == '0' && std::isdigit(text[1]) != 0)
-              text.erase(0, 1);
-            double value = 0;
-            const bool valid =
-                CLI::detail::lexical_cast(text, value) && value >= low && value <= high;
-            return valid ? "" : fmt::format("{} is not a number from {} to {}", text, low, high);
-          },
-          ""};
-}
-
-void define(CLI::App& app, Arguments& arguments) {
-  constexpr double kYear = 365 * 24 * 3600;
-  app.require_subcommand(0, 1);
-  app.set_version_flag("--version", "gradsmith " GRADSMITH_VERSION);
-  app.footer("Exit codes: 0 clean, 1 findings, 2 bad usage or input, 3 the harness failed.");
-  const auto command = [&](const char* name, const char* summary) {
-    CLI::App* sub = app.add_subcommand(name, summary);
-    sub->add_option("--subject", arguments.subject,
-                    "What to test: FILE.py:NAME, or one of `gradsmith subjects`")
-        ->capture_default_str();
-    sub->add_option("--device", arguments.device, "Where the subject runs")
-        ->check(CLI::IsMember({"cpu", "cuda"}))
-        ->capture_default_str();
-    sub->add_flag("--json", arguments.json, "Print the report as one JSON object");
-    sub->add_option("--timeout", arguments.timeout,
-                    "Seconds that one op may take before it is a hang")
-        ->transform(number_in(0.1, kYear))
-        ->capture_default_str();
-    return sub;
-  };
-
-  CLI::App* fuzz = command("fuzz", "Check generated programs");
-  CLI::Option* time = fuzz->add_option("--time", arguments.time, "Seconds to run for")
-                          ->transform(number_in(0.001, kYear))
-                          ->capture_default_str();
-  fuzz->add_option("--runs", arguments.runs, "Number of programs")
-      ->transform(number_in(1, 1e15))
-      ->excludes(time);
-  fuzz->add_option("--seed", arguments.seed, "Chooses the programs")
-      ->transform(number_in(0, 9e18))
-      ->capture_default_str();
-  CLI::App* explore = command("explore", "Check every history up to a length");
-  explore->add_option("--depth", arguments.depth, "Statements in the longest")
-      ->transform(number_in(1, 10))
-      ->required();
-  for (CLI::App* sub : {fuzz, explore}) {
-    sub->add_option("--jobs", arguments.jobs, "Worker processes")
-        ->transform(number_in(1, 256))
-        ->capture_default_str();
-    sub->add_option("--out", arguments.out, "Folder that gets each finding as a .grad file");
-  }
-
-  CLI::App* replay = command("replay", "Check .grad files, or the folders that hold them");
-  replay->add_option("PATH", arguments.paths)->required();
-  for (CLI::App* sub : {fuzz, explore, replay}) {
-    sub->add_option("--known-issues", arguments.known_issues, "TOML file of findings to silence");
-  }
-  CLI::App* repro = command("repro", "Print a file's finding as a program in plain PyTorch");
-  repro->add_option("FILE", arguments.paths)->expected(1)->required();
-  repro->add_option("--lang", arguments.language, "Must be the layer's own, which is the default")
-      ->check(CLI::IsMember({"python", "cpp"}));
-  command("reduce", "Print the smallest program that still shows a file's finding")
-      ->add_option("FILE", arguments.paths)
-      ->expected(1)
-      ->required();
-  app.add_subcommand("subjects", "List what can be tested")
-      ->add_flag("--json", arguments.json, "Print the list as one JSON object");
-}
 
 void list(std::span<const Subject> subjects, bool as_json) {
   nlohmann::ordered_json json;
@@ -145,88 +53,6 @@ Subject choose(std::span<const Subject> subjects, const Loader& loader,
   return subject;
 }
 
-// A bad input is shown at once, and the run goes on.
-template <class Action>
-void noting_errors(std::vector<std::string>& errors, Action action) {
-  try {
-    action();
-  } catch (const InputError& error) {
-    fmt::print(stderr, "{}\n", errors.emplace_back(error.what()));
-  }
-}
-
-volatile std::sig_atomic_t interrupted = 0;
-
-// The first Ctrl-C ends the run with its report; a second one kills it.
-void catch_one_interrupt() {
-  interrupted = 0;
-  std::signal(SIGINT, [](int) {
-    interrupted = 1;
-    std::signal(SIGINT, SIG_DFL);
-  });
-}
-
-// `fuzz`, or with a depth, `explore`.
-Report search(const Subject& subject, const Arguments& arguments, const Issues& issues) {
-  if (arguments.depth > 0 && subject.black_box() && subject.black_box()->is_compiler) {
-    throw InputError(fmt::format("explore needs a layer, and {} has none", subject.name));
-  }
-  if (arguments.out) harness::prepare_folder(*arguments.out);
-  catch_one_interrupt();
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout),
-                             [] { return interrupted != 0; });
-  const auto conclude = [&] {
-    Report report = campaign.report();
-    silence(report, issues);
-    // An issue may lie outside the alphabet.
-    if (report.exploration) report.warnings.clear();
-    if (arguments.out) noting_errors(report.errors, [&] { save_findings(report, *arguments.out); });
-    return report;
-  };
-  try {
-    if (arguments.depth > 0) {
-      campaign.explore(arguments.depth, arguments.jobs, progress_bar());
-    } else {
-      campaign.fuzz({static_cast<uint64_t>(arguments.seed), arguments.runs,
-                     harness::Seconds(arguments.time), arguments.jobs, progress_bar()});
-    }
-  } catch (const std::exception&) {
-    // What was found before the harness broke down still stands.
-    for (const auto& found : conclude().findings) fmt::print(stderr, "{}\n", to_text(found));
-    throw;
-  }
-  return conclude();
-}
-
-Report replay(const Subject& subject, const Arguments& arguments, bool one_file) {
-  std::vector<std::string> errors;
-  std::vector<std::filesystem::path> files;
-  for (const std::string& path : arguments.paths) {
-    noting_errors(errors, [&] {
-      std::ranges::move(
-          one_file ? std::vector<std::filesystem::path>{path} : harness::programs_at(path),
-          std::back_inserter(files));
-    });
-  }
-  catch_one_interrupt();
-  harness::Campaign campaign(subject, harness::Seconds(arguments.timeout),
-                             [] { return interrupted != 0; });
-  const auto on_progress = progress_bar();
-  for (size_t i = 0; i < files.size() && interrupted == 0; ++i) {
-    noting_errors(errors, [&] {
-      campaign.replay(harness::parse_file(files[i], subject.layer), files[i].string());
-    });
-    if (on_progress) {
-      on_progress(campaign.report(),
-                  static_cast<double>(i + 1) / static_cast<double>(files.size()));
-    }
-  }
-  Report report = campaign.report();
-  report.errors = std::move(errors);
-  report.interrupted = interrupted != 0;
-  return report;
-}
-
 void require_repro(const Subject& subject, const std::string& language) {
   if (!subject.source) {
     throw InputError(fmt::format("{} is no PyTorch layer, so its repro is the output of `reduce`",
@@ -239,8 +65,8 @@ void require_repro(const Subject& subject, const std::string& language) {
   }
 }
 
-Report examine(const std::string& command, const Arguments& arguments, const Subject& subject,
-               const Issues& issues) {
+Report examine(const Arguments& arguments, const Subject& subject, const Issues& issues) {
+  const std::string& command = arguments.command;
   if (command == "repro") require_repro(subject, arguments.language);
   if (command == "fuzz" || command == "explore") return search(subject, arguments, issues);
   Report report = replay(subject, arguments, command != "replay");
@@ -253,18 +79,62 @@ Report examine(const std::string& command, const Arguments& arguments, const Sub
   return report;
 }
 
-int run(const std::string& command, const Arguments& arguments, std::span<const Subject> subjects,
-        const Loader& loader) {
-  if (command == "subjects") {
-    list(subjects, arguments.json);
-    return kClean;
+void print_totals(const harness::Folder& folder, std::optional<int64_t> removed, bool as_json) {
+  nlohmann::ordered_json json{{"findings", folder.findings().size()},
+                              {"corpus", folder.corpus().size()}};
+  if (removed) json["removed"] = *removed;
+  if (as_json) return fmt::print("{}\n", json.dump(2));
+  for (const auto& [name, count] : json.items()) fmt::print("{}: {}\n", name, count.dump());
+}
+
+void merge(const Arguments& arguments) {
+  for (const std::string& path : arguments.paths) {
+    harness::Folder(path).require_campaign();
+    harness::Folder(path).manifest();
+  }
+  const harness::Folder folder(arguments.out.value());
+  folder.prepare();
+  for (const std::string& path : arguments.paths) folder.merge(harness::Folder(path));
+  print_totals(folder, std::nullopt, arguments.json);
+}
+
+// The commands that have no report of programs.
+int do_chore(const Arguments& arguments, std::span<const Subject> subjects, const Loader& loader) {
+  std::vector<std::string> errors;
+  noting_errors(errors, [&] {
+    if (arguments.command == "subjects") return list(subjects, arguments.json);
+    if (arguments.command == "merge") return merge(arguments);
+    const Subject subject = choose(subjects, loader, arguments);
+    const harness::Seconds patience(arguments.timeout);
+    if (arguments.command == "serve-shards") {
+      return serve_shards(harness::Channel(STDIN_FILENO), subject, arguments.seed, patience);
+    }
+    const harness::Folder folder(arguments.paths[0]);
+    print_totals(folder, minimise(folder, subject, patience, arguments.jobs), arguments.json);
+  });
+  if (errors.empty()) return kClean;
+  if (arguments.json)
+    fmt::print("{}\n", nlohmann::json{{"errors", {harness::as_valid_text(errors[0])}}}.dump(2));
+  return kBadInput;
+}
+
+int run(const Arguments& arguments, std::span<const Subject> subjects, const Loader& loader) {
+  const std::string& command = arguments.command;
+  if (command == "subjects" || command == "merge" || command == "minimise" ||
+      command == "serve-shards") {
+    return do_chore(arguments, subjects, loader);
   }
   Report report{arguments.subject};
-  noting_errors(report.errors, [&] {
+  std::vector<std::string> errors;
+  Subject subject;
+  noting_errors(errors, [&] {
+    for (const auto& page : {arguments.junit, arguments.html}) {
+      if (page) prepare_page(*page);
+    }
     const Issues issues =
         arguments.known_issues ? harness::read_known_issues(*arguments.known_issues) : Issues();
-    const Subject subject = choose(subjects, loader, arguments);
-    report = examine(command, arguments, subject, issues);
+    subject = choose(subjects, loader, arguments);
+    report = examine(arguments, subject, issues);
     const bool layer_ran = report.tally.ops[static_cast<size_t>(harness::Op::Subject)] > 0;
     if (subject.layer && !report.compiles && !layer_ran &&
         report.tally.count(harness::Verdict::Pass) > 0) {
@@ -274,14 +144,22 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
     if (report.errors.empty()) require_substance(report, seeks_gradients && subject.black_box());
   });
 
+  report.errors.insert(report.errors.end(), errors.begin(), errors.end());
   report.device = arguments.device;
+  noting_errors(report.errors, [&] {
+    if (arguments.html)
+      write_html(report, subject, harness::Seconds(arguments.timeout), *arguments.html);
+  });
+  noting_errors(report.errors, [&] {
+    if (arguments.junit) write_junit(report, *arguments.junit);
+  });
   if (arguments.json) {
     fmt::print("{}", to_json(report));
   } else if (command == "reduce" && !report.findings.empty()) {
     fmt::print("{}", to_grad_file(report.findings[0], report.subject));
   } else if (command == "repro" && !report.findings.empty()) {
     fmt::print("{}", report.findings[0].repro);
-  } else if (report.tally.programs() > 0) {
+  } else if (report.tally.programs() > 0 || !report.findings.empty()) {
     // The stdout of `reduce` and `repro` is a program or nothing.
     fmt::print(command == "reduce" || command == "repro" ? stderr : stdout, "{}", to_text(report));
   }
@@ -292,21 +170,15 @@ int run(const std::string& command, const Arguments& arguments, std::span<const 
 }  // namespace
 
 int run_command(int argc, const char* const* argv, std::span<const Subject> subjects,
-                const Loader& loader) {
-  CLI::App app("Differential testing and fuzzing of autograd layers against LibTorch", "gradsmith");
-  Arguments arguments{subjects.front().name};
+                const Loader& loader, const std::string& interpreter) {
+  Arguments arguments{.subject = subjects.front().name, .interpreter = interpreter};
+  // A file that may not grow is then an error like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    define(app, arguments);
-    app.parse(argc, argv);
-    if (app.get_subcommands().empty()) {
-      fmt::print(stderr, "{}", app.help());
-      return kBadInput;
-    }
-    const int status = run(app.get_subcommands()[0]->get_name(), arguments, subjects, loader);
+    if (const auto status = parse_arguments(argc, argv, arguments)) return *status;
+    const int status = run(arguments, subjects, loader);
     if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the report");
     return status;
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kClean : kBadInput;
   } catch (const std::exception& error) {
     fmt::print(stderr, "gradsmith failed: {}\n", error.what());
     return kHarnessFailed;

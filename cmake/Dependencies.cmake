@@ -31,6 +31,7 @@ if(GRADSMITH_HARNESS)
   gradsmith_dependency(nlohmann_json nlohmann/json v3.12.0 3.11)
   gradsmith_dependency(CLI11 CLIUtils/CLI11 v2.5.0 2.1)
   gradsmith_dependency(tomlplusplus marzer/tomlplusplus v3.4.0 3.3)
+  gradsmith_dependency(pugixml zeux/pugixml v1.15 1.12)
   # Distributions lack it, and a progress bar is no reason for a user's build to need the network.
   find_package(indicators CONFIG QUIET)
   find_package(benchmark CONFIG QUIET)

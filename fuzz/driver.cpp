@@ -1,12 +1,14 @@
 #include "gradsmith/fuzz/driver.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
 
 #include "gradsmith/harness/generate/generator.h"
 #include "gradsmith/harness/generate/mutator.h"
+#include "gradsmith/harness/generate/restructure.h"
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/run/triage.h"
 
@@ -18,10 +20,9 @@ using namespace gradsmith::harness;
 const gradsmith::fuzz::Target* target = nullptr;
 const Subject& subject() { return target->subject; }
 
-bool is_known(const std::string& tagged) {
-  return std::ranges::any_of(
-      target->known, [&](const KnownIssue& issue) { return covers(issue.signature, tagged); });
-}
+// libFuzzer counts these as it does branches.
+[[gnu::used, gnu::retain,
+  gnu::section("__libfuzzer_extra_counters")]] std::array<uint8_t, kFeatureCount> counters;
 
 std::optional<Program> read(const uint8_t* data, size_t size) {
   try {
@@ -47,8 +48,10 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t cap
   const std::optional<Program> program = read(data, size);
   const bool start_afresh = !program || choices.percent(5);
   const SubjectLayer& layer = subject().layer;
-  return write(start_afresh ? generate(choices, layer) : mutate(*program, choices, layer), data,
-               capacity);
+  if (start_afresh) return write(generate(choices, layer), data, capacity);
+  if (choices.percent(25))
+    return write(restructure(*program, *program, choices, layer), data, capacity);
+  return write(mutate(*program, choices, layer), data, capacity);
 }
 
 extern "C" size_t LLVMFuzzerCustomCrossOver(const uint8_t* first, size_t first_size,
@@ -75,10 +78,12 @@ int gradsmith::fuzz::test_one(const uint8_t* data, size_t size) {
   const std::optional<Program> program = read(data, size);
   if (!program) return -1;
   InProcess runner(subject());
-  for (const Finding& finding : runner.judge(*program, Effort::Quick).findings) {
-    if (is_known(tagged_signature(finding, *program))) continue;
+  const Judgement judgement = runner.judge(*program, Effort::Quick);
+  for (const uint16_t feature : features_of(*program, judgement)) counters[feature] = 1;
+  for (const Finding& finding : judgement.findings) {
+    if (is_known(tagged_signature(finding, *program), target->known)) continue;
     const auto found = Triage(subject(), runner, {}).establish(*program, finding, "this input");
-    if (!found || is_known(found->signature)) continue;
+    if (!found || is_known(found->signature, target->known)) continue;
     std::fputs(to_text(*found).c_str(), stderr);
     std::abort();
   }

@@ -13,13 +13,18 @@ gradsmith_library(harness
   generate/history.cpp
   generate/mutator.cpp
   generate/regions.cpp
+  generate/restructure.cpp
   generate/sequence.cpp
   generate/style.cpp
   generate/trainer.cpp
+  guide/corpus.cpp
+  guide/features.cpp
+  guide/situations.cpp
   model/black_box_rules.cpp
   model/calls.cpp
   model/model.cpp
   model/passes.cpp
+  model/states.cpp
   program/black_box.cpp
   program/builder.cpp
   program/data.cpp
@@ -35,7 +40,6 @@ gradsmith_library(harness
   reduce/edits.cpp
   reduce/reducer.cpp
   reduce/wholesale.cpp
-  report/files.cpp
   report/json_report.cpp
   report/known_issues.cpp
   report/text_report.cpp
@@ -47,8 +51,18 @@ gradsmith_library(harness
   repro/wording.cpp
   run/campaign.cpp
   run/child.cpp
+  run/cluster.cpp
+  run/ledger.cpp
+  run/messages.cpp
+  run/profile.cpp
+  run/runner.cpp
   run/triage.cpp
   run/worker.cpp
+  store/files.cpp
+  store/folder.cpp
+  store/journal.cpp
+  store/manifest.cpp
+  store/minimise.cpp
   trace/player.cpp
   trace/recorder.cpp
   trace/trace.cpp)

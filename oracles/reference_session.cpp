@@ -6,6 +6,7 @@
 #include <map>
 
 #include "gradsmith/oracles/backend.h"
+#include "gradsmith/oracles/black_box/allocations.h"
 #include "gradsmith/oracles/gradient_bounds.h"
 #include "gradsmith/oracles/torch_session.h"
 
@@ -41,6 +42,12 @@ class ReferenceSession final : public TorchSession {
   }
 
   void watch(int tensor, harness::Key key) override { watch_gradient(tensors_[tensor], key); }
+
+  // Counting has a cost, so it is for a run that has a clock and is otherwise unwatched.
+  void set_clock(int /*time*/) override {
+    if (witness_ == nullptr && !allocations_) allocations_.emplace(Allocations::Tracked);
+  }
+  int64_t live_bytes() const override { return allocations_ ? allocations_->live_bytes() : 0; }
 
   std::vector<float> bound(int index, size_t result) override {
     const Statement& s = program_.statements[index];
@@ -115,6 +122,7 @@ class ReferenceSession final : public TorchSession {
 
   LayerFactory factory_;
   Accumulation accumulation_;
+  std::optional<Allocations> allocations_;
   GradientBounds bounds_;
   std::map<int, std::vector<float>> arrival_bounds_;  // of the latest pass, by tensor
 };

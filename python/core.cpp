@@ -205,7 +205,30 @@ py::tuple check(const py::object& layer, double seconds, std::optional<int64_t> 
   return py::make_tuple(to_json(report), py::bytes(to_text(report)));
 }
 
-int run_command(const std::vector<std::string>& arguments, const py::function& load) {
+// For benchmarks: ends at the first finding of a kind, or of any if that is empty. Returns the
+// kind, the seconds of triage and the length of each finding.
+auto race(const py::object& layer, double seconds, int64_t seed, const std::string& kind,
+          bool is_guided) {
+  const oracles::UserLayer user = user_layer(layer);
+  harness::ReproSource source = source_of(layer);
+  const py::gil_scoped_release released;
+  const auto is_done = [&](const harness::Report& report) {
+    return std::ranges::any_of(report.findings, [&](const harness::ReportedFinding& found) {
+      return kind.empty() || to_text(found.finding.kind) == kind;
+    });
+  };
+  const harness::Report report =
+      user::check(user, std::move(source),
+                  {.seconds = seconds, .seed = seed, .is_guided = is_guided, .is_done = is_done});
+  std::vector<std::tuple<std::string_view, double, int>> findings;
+  for (const harness::ReportedFinding& found : report.findings) {
+    findings.emplace_back(to_text(found.finding.kind), found.triage_seconds, found.program.size());
+  }
+  return findings;
+}
+
+int run_command(const std::vector<std::string>& arguments, const py::function& load,
+                const std::string& interpreter) {
   const cli::Loader loader = [&](const std::string& name) -> std::optional<harness::Subject> {
     const py::gil_scoped_acquire gil;
     const py::object layer = load(py::bytes(name));
@@ -219,7 +242,8 @@ int run_command(const std::vector<std::string>& arguments, const py::function& l
   std::vector<const char*> argv{"gradsmith"};
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
   const py::gil_scoped_release released;
-  return cli::run_command(static_cast<int>(argv.size()), argv.data(), subjects::built_in(), loader);
+  return cli::run_command(static_cast<int>(argv.size()), argv.data(), subjects::built_in(), loader,
+                          interpreter);
 }
 
 }  // namespace
@@ -228,6 +252,7 @@ int run_command(const std::vector<std::string>& arguments, const py::function& l
 PYBIND11_MODULE(_core, module) {
   py::register_local_exception<harness::InputError>(module, "InputError");
   module.def("check", &check);
+  module.def("race", &race);
   module.def("run_command", &run_command);
 }
 

@@ -283,6 +283,8 @@ class Checker {
     if (actual.error == ErrorClass::Unsupported)
       return stop(Verdict::Unsupported, index, actual.message);
     tally().count(s, prediction.contract);
+    note_situations(result_.judgement.situations, s, model_.states_met(s, prediction),
+                    actual.status == Status::Raised);
     second_order_ = s.options.create_graph || prediction.order > 1;
     if (s.options.create_graph || uses_any(s, from_create_graph_)) {
       for (const Name& result : s.results) from_create_graph_.insert(result.id);

@@ -120,6 +120,8 @@ class Checker {
     }
 
     tally().count(s, prediction.contract);
+    note_situations(judgement_.situations, s, model_.states_met(s, prediction),
+                    actual.status == Status::Raised);
     if (!s.is_declaration() && s.op != Op::Del) {
       compared_something_ = compared_something_ || !succeeded ||
                             (s.op != Op::Tensor && !expected.observations.empty());

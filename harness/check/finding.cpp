@@ -81,6 +81,13 @@ std::string_view to_text(Kind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
+std::optional<Kind> kind_named(std::string_view name) {
+  for (int i = 0; i <= static_cast<int>(Kind::Hang); ++i) {
+    if (to_text(static_cast<Kind>(i)) == name) return static_cast<Kind>(i);
+  }
+  return std::nullopt;
+}
+
 std::string signature(const Finding& finding, const Program& program) {
   std::string_view statement = "end";
   if (finding.statement < program.size()) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gradsmith/harness/guide/situations.h"
 #include "gradsmith/harness/model/model.h"
 #include "gradsmith/harness/program/program.h"
 #include "gradsmith/harness/trace/trace.h"
@@ -22,6 +23,7 @@ enum class Kind : uint8_t {
 };
 // clang-format on
 std::string_view to_text(Kind kind);
+std::optional<Kind> kind_named(std::string_view name);
 
 // What a repro asserts, at the finding's statement.
 enum class Test : uint8_t {
@@ -106,6 +108,7 @@ struct Judgement {
   std::string reason;
   int reason_at = -1;  // the statement, if the reason has one
   Tally tally;
+  Situations situations;
 
   Verdict outcome() const { return findings.empty() ? verdict : Verdict::Fail; }
   std::optional<Finding> first() const {

@@ -335,6 +335,10 @@ void Generator::write_program() {
     follow_up(Statement(program().statements.back()));
   }
   extend(style_.length);
+  end_with_a_gradient();
+}
+
+void Generator::end_with_a_gradient() {
   for (int attempt = 0; attempt < 4 && !differentiated_a_call_; ++attempt) {
     if (attempt == 0) {
       add_pass(Op::Backward, -1);

@@ -31,6 +31,7 @@ class Generator {
 
  private:
   friend class Trainer;
+  friend class Restructurer;
   static constexpr uint32_t kSeeds = 100;
 
   const Program& program() const { return builder_.program(); }
@@ -44,6 +45,7 @@ class Generator {
   int pick(const std::function<bool(int)>& fits, uint32_t parameter_chance);
   int pick_any();
 
+  void end_with_a_gradient();
   void propose(Op op);
   void follow_up(const Statement& last);
   int add_tensor(Shape shape, std::optional<DType> dtype = {});

@@ -2,26 +2,36 @@
 #pragma once
 
 #include "gradsmith/harness/generate/explorer.h"
+#include "gradsmith/harness/guide/corpus.h"
 
 namespace gradsmith::harness {
 
 // While they last, every second one is a shortest history that ends in a backward, so that no seed
-// misses a shallow fault. For a user's layer, a rising share of the others are training runs.
+// misses a shallow fault. The others are random, and a rising share of them deep: training runs,
+// and changed programs of the corpus.
 class ProgramSequence {
  public:
   ProgramSequence(uint64_t seed, const SubjectLayer& subject_layer);
-  Program next();
+
+  // A function of the seed, the position and the first `known` programs of the corpus alone, so
+  // any process can write any of them. With no corpus the search is unguided.
+  Program at(int64_t position, size_t known);
+
+  uint64_t seed() const { return seed_; }
+  Corpus& corpus() { return corpus_; }
 
  private:
-  bool is_training_due() const;
+  Program deep(int64_t rank, size_t known) const;
 
   uint64_t seed_;
   SubjectLayer subject_layer_;
-  Explorer opening_;
-  bool is_opening_next_ = false;
-  uint64_t generated_ = 0;
-  int64_t trainings_ = 0;
-  int since_training_ = 0;
+  Explorer explorer_;
+  std::vector<Program> opening_;  // as far as it was needed
+  Corpus corpus_;
 };
+
+// A run is cut into rounds, which grow with it. A program knows the corpus as it stood when the
+// round before its own began, so that no worker waits for a round to end. Returns that position.
+int64_t corpus_boundary(int64_t position);
 
 }  // namespace gradsmith::harness

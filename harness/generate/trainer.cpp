@@ -15,15 +15,30 @@ constexpr int64_t kLargestSmallBatch = 64;
 constexpr int64_t kRowBudget = 4000;
 constexpr auto kCounts = std::to_array({2, 3, 4, 5, 6, 9, 11, 13, 17, 21, 26, 33, 40});
 
+// Wider layers than users' examples make these rows dear.
+constexpr int64_t kLargestLibraryBatch = 160;
+
 }  // namespace
+
+int draw_repeats(Choices& choices) { return choices.among(kCounts); }
+
+int64_t draw_large_batch(Choices& choices, int64_t most, int64_t multiple) {
+  const int64_t round = int64_t{32} << choices.below(6);
+  const int64_t beyond = choices.percent(50) ? choices.between(-1, 1) : choices.below(round);
+  return std::max<int64_t>(std::min(round + beyond, most) / multiple, 1) * multiple;
+}
 
 Trainer::Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t rank)
     : choices_(choices),
-      box_(*subject_layer->black_box),
+      box_(subject_layer ? subject_layer->black_box.get() : nullptr),
       generator_(choices, subject_layer),
       budget_(static_cast<int>(std::min(16 + 4 * rank, kLongest))) {
   Style& style = generator_.style_;
-  style.largest_tensor = std::max(style.largest_tensor, kLargestTrainingTensor);
+  if (box_ != nullptr) {
+    style.largest_tensor = std::max(style.largest_tensor, kLargestTrainingTensor);
+  } else if (std::ranges::max(style.sizes) > kLargestLibraryBatch / 2) {
+    budget_ = std::min(budget_, 8);
+  }
   if (!choices_.percent(25)) style.trainable = 100;
   budget_ = choices_.between(budget_ / 3, budget_);
   draw_batches(rank);
@@ -32,27 +47,26 @@ Trainer::Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t ra
 
 int Trainer::draw_count(uint32_t chance) {
   if (!choices_.percent(chance)) return 1;
-  return std::min(choices_.among(kCounts), std::max(budget_ - 2, 1));
+  return std::min(draw_repeats(choices_), std::max(budget_ - 2, 1));
 }
 
 void Trainer::draw_batches(int64_t rank) {
-  batches_ = {generator_.pick_batch(box_)};
-  if (!box_.has_batch()) return;
-  const int64_t step = box_.batch_multiple;
+  batches_ = {box_ != nullptr ? generator_.pick_batch(*box_) : generator_.size()};
+  if (box_ != nullptr && !box_->has_batch()) return;
+  const int64_t step = box_ != nullptr ? box_->batch_multiple : 1;
+  const int64_t largest = box_ != nullptr ? box_->largest_batch() : kLargestLibraryBatch;
   takes_batches_in_turn_ = !choices_.percent(40);
   if (choices_.percent(30)) {
     batches_.clear();
     const int64_t first = choices_.between(2, 8);
     for (int i = draw_count(100); i > 0; --i) {
-      batches_.push_back(std::min(step * (first + i), box_.largest_batch()));
+      batches_.push_back(std::min(step * (first + i), largest));
     }
     if (choices_.percent(60)) std::ranges::reverse(batches_);
   } else if (choices_.percent(45)) {
-    const int64_t most = std::min(130 + 50 * rank, box_.largest_batch());
+    const int64_t most = std::min(130 + 50 * rank, largest);
     for (int i = choices_.between(1, 3); i > 0; --i) {
-      const int64_t round = int64_t{32} << choices_.below(6);
-      const int64_t beyond = choices_.percent(50) ? choices_.between(-1, 1) : choices_.below(round);
-      batches_.push_back(std::max<int64_t>(std::min(round + beyond, most) / step, 1) * step);
+      batches_.push_back(draw_large_batch(choices_, most, step));
     }
     if (choices_.percent(50)) std::ranges::reverse(batches_);
   }
@@ -85,8 +99,10 @@ std::vector<Name> Trainer::next_inputs() {
   const int64_t batch = takes_batches_in_turn_ ? batches_[batches_taken_++ % batches_.size()]
                                                : choices_.among(batches_);
   last_inputs_.clear();
-  for (size_t position = 0; position < box_.inputs.size(); ++position) {
-    const int input = generator_.add_operand(box_, position, batch, true);
+  const std::vector<int64_t> features = generator_.program().layers[0].signature.input_features;
+  for (size_t position = 0; position < features.size(); ++position) {
+    const int input = box_ != nullptr ? generator_.add_operand(*box_, position, batch, true)
+                                      : generator_.add_tensor({batch, features[position]});
     if (input >= 0) last_inputs_.push_back(generator_.name_of(input));
   }
   return last_inputs_;
@@ -98,7 +114,10 @@ std::vector<Name> Trainer::forward(std::vector<Name> inputs, Mode mode) {
   const Program& program = generator_.program();
   Statement call{.op = Op::Call, .layer = {program.layers[0].name}, .operands = std::move(inputs)};
   call.options.mode = mode;
-  for (size_t i = 0; i < box_.outputs.size(); ++i) call.results.push_back(generator_.new_name('y'));
+  call.options.checkpoint = box_ == nullptr && choices_.percent(generator_.style_.checkpoint);
+  for (size_t i = 0; i < program.layers[0].signature.outputs.size(); ++i) {
+    call.results.push_back(generator_.new_name('y'));
+  }
   return generator_.offer(std::move(call)) ? program.statements.back().results
                                            : std::vector<Name>();
 }

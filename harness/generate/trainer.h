@@ -9,10 +9,14 @@
 
 namespace gradsmith::harness {
 
+// A count that lies mostly just past a round number.
+int draw_repeats(Choices& choices);
+// Likewise a number of rows.
+int64_t draw_large_batch(Choices& choices, int64_t most, int64_t multiple);
+
 class Trainer {
  public:
-  // For a user's layer. Histories and batches grow with `rank`, so that a slow layer's first ones
-  // are cheap.
+  // Histories and batches grow with `rank`, so that a slow layer's first ones are cheap.
   Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t rank);
   Program write() &&;
 
@@ -22,7 +26,7 @@ class Trainer {
 
   void draw_batches(int64_t rank);
   void draw_schedule();
-  // Mostly just past a round number, if `chance` allows; otherwise 1.
+  // 1, unless `chance` allows more.
   int draw_count(uint32_t chance);
 
   std::vector<Name> next_inputs();
@@ -37,7 +41,7 @@ class Trainer {
   void freeze_or_thaw();
 
   Choices& choices_;
-  const BlackBox& box_;
+  const BlackBox* box_;
   Generator generator_;
   int budget_;  // calls and passes that are left
 

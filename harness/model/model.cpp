@@ -285,6 +285,7 @@ std::vector<int> Model::apply(int index, bool succeeded) {
     case Op::RetainGrad: break;
     default: apply_plain(s);
   }
+  note_use(s, index);
   return {};
 }
 

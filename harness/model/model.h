@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <string_view>
 #include <unordered_set>
@@ -14,6 +15,12 @@ namespace gradsmith::harness {
 enum class Contract : uint8_t { MustSucceed, MustFail, Either };
 inline constexpr std::array<std::string_view, 3> kContractNames{"must_succeed", "must_fail",
                                                                 "either"};
+
+// What has happened to the graph of a layer call. Live excludes the others.
+enum class GraphState : uint8_t { Live, Retained, Consumed, HalfConsumed, Stale, Shared, Detached };
+inline constexpr std::array<std::string_view, 7> kGraphStateNames{
+    "live", "retained", "consumed", "half consumed", "stale", "shared", "detached"};
+using GraphStates = std::bitset<kGraphStateNames.size()>;
 
 struct Prediction {
   Contract contract = Contract::MustSucceed;
@@ -61,6 +68,10 @@ class Model {
   bool is_pending(int call) const;
   // By tensor: whether the caller or an unconsumed graph has reason to hold its storage.
   std::vector<bool> needed_storage() const;
+  // Of the calls that a pass runs; for another statement, of the latest call to touch each tensor
+  // or the layer that it names.
+  GraphStates states_met(const Statement& statement, const Prediction& prediction) const;
+  GraphStates states_of(int call) const;
 
  private:
   enum class State : uint8_t { Live, Consumed, Unknown };
@@ -73,6 +84,7 @@ class Model {
     int live_views = 0;
     bool inference = false;
     bool expanded = false;
+    int last_call = -1;  // that touched it in grad mode
   };
   struct Saved {
     int storage;
@@ -112,12 +124,14 @@ class Model {
     bool follows_call = false;
     bool fully_consumed = false;
     bool retains_grad = false;
+    int users = 0;  // forward statements
     int visit = 0;
     bool wanted = false;
   };
   struct Call {
     std::vector<int> nodes;  // one for each output that has a history
     bool shared = false;
+    bool retained = false;
     bool watched = false;  // the gradient of an output is
   };
 
@@ -153,6 +167,9 @@ class Model {
   std::vector<int> below_third_order(const std::vector<int>& reached) const;
   void judge_node(const Statement& pass, const Node& node, Prediction& prediction) const;
   std::vector<int> apply_pass(const Statement& statement, bool succeeded);
+
+  // In states.cpp.
+  void note_use(const Statement& statement, int index);
 
   // In black_box_rules.cpp.
   const BlackBox* box_at(int call) const;

@@ -162,6 +162,7 @@ std::vector<int> Model::apply_pass(const Statement& s, bool succeeded) {
       has_grad = std::max(has_grad, certain ? Answer::Yes : Answer::Maybe);
     }
     if (node.call >= 0 && s.options.create_graph) calls_[node.call].shared = true;
+    if (node.call >= 0 && s.keeps_graph()) calls_[node.call].retained = true;
     if (s.keeps_graph()) continue;
     if (certain || node.state == State::Live)
       node.state = certain ? State::Consumed : State::Unknown;

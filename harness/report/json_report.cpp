@@ -19,7 +19,26 @@ Json described(const ReportedFinding& found) {
   return json;
 }
 
+Json described(const SituationSet& situations) {
+  Json json{{"reached", Json::array()}, {"never", Json::array()}};
+  for (size_t action = 0; action < kActionNames.size(); ++action) {
+    for (size_t state = 0; state < kGraphStateNames.size(); ++state) {
+      Json each{{"statement", kActionNames[action]}, {"state", kGraphStateNames[state]}};
+      for (size_t outcome = 0; outcome < kOutcomeNames.size(); ++outcome) {
+        if (situations[situation(action, state, outcome)])
+          each["outcomes"].push_back(kOutcomeNames[outcome]);
+      }
+      json[is_reached(situations, action, state) ? "reached" : "never"].push_back(std::move(each));
+    }
+  }
+  return json;
+}
+
 }  // namespace
+
+std::string as_valid_text(const std::string& bytes) {
+  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
 
 std::string to_json(const Report& report) {
   const Tally& tally = report.tally;
@@ -31,6 +50,11 @@ std::string to_json(const Report& report) {
                            {"layer", explored->layer},
                            {"alphabet", explored->alphabet},
                            {"histories_by_length", explored->histories}};
+  }
+  if (const auto& campaign = report.campaign) {
+    json["campaign"] = {{"programs", campaign->programs},
+                        {"corpus", campaign->corpus},
+                        {"resumed_at", campaign->resumed_at}};
   }
   json["programs"] = tally.programs();
   json["statements"] = tally.statements;
@@ -50,6 +74,7 @@ std::string to_json(const Report& report) {
   for (const OpInfo& op : all_ops()) {
     json["statement_kinds"][op.name] = tally.ops[static_cast<size_t>(op.op)];
   }
+  json["situations"] = described(report.situations);
   json["findings"] = Json::array();
   for (const ReportedFinding& found : report.findings) json["findings"].push_back(described(found));
   json["known"] = Json::array();

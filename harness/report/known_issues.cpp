@@ -65,6 +65,11 @@ std::vector<KnownIssue> read_known_issues(const fs::path& path) {
   return issues;
 }
 
+bool is_known(std::string_view signature, const std::vector<KnownIssue>& issues) {
+  return std::ranges::any_of(
+      issues, [&](const KnownIssue& issue) { return covers(issue.signature, signature); });
+}
+
 void silence(Report& report, const std::vector<KnownIssue>& issues) {
   std::vector<bool> fired(issues.size());
   std::erase_if(report.findings, [&](const ReportedFinding& found) {

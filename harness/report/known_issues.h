@@ -18,6 +18,8 @@ struct KnownIssue {
 // Throws InputError.
 std::vector<KnownIssue> read_known_issues(const std::filesystem::path& path);
 
+bool is_known(std::string_view signature, const std::vector<KnownIssue>& issues);
+
 // Moves their findings to `report.known`, and warns of each issue that had none.
 void silence(Report& report, const std::vector<KnownIssue>& issues);
 

@@ -15,6 +15,8 @@ struct ReportedFinding {
   Program program;  // reduced
   std::string source;
   bool is_reduced = false;
+  bool is_pinned = false;     // an earlier run has reported it, so no simpler one replaces it
+  double triage_seconds = 0;  // of this process's processor time
   // For users' layers.
   bool needs_earlier_programs = false;
   std::string repro;
@@ -43,13 +45,22 @@ struct Exploration {
   int complete_depth = 0;
 };
 
+// A campaign folder, over all its runs on the subject.
+struct CampaignTotals {
+  int64_t programs = 0;
+  int64_t corpus = 0;
+  int64_t resumed_at = 0;  // this seed's programs in earlier runs
+};
+
 struct Report {
   std::string subject;
   std::string device = "cpu";
   std::optional<uint64_t> seed;
   std::optional<Exploration> exploration;
+  std::optional<CampaignTotals> campaign;
   double seconds = 0;
   Tally tally;
+  SituationSet situations;
   std::vector<ReportedFinding> findings;
   std::vector<KnownFinding> known;  // silenced
   std::vector<std::string> warnings;
@@ -62,6 +73,8 @@ struct Report {
 
 // A subject's message is its own; a line break in it must not end a comment.
 std::string on_one_line(std::string text);
+// With U+FFFD for each byte that is not UTF-8, as JSON has it.
+std::string as_valid_text(const std::string& bytes);
 // Throws InputError if the run judged too little to count as a pass.
 void require_substance(const Report& report, bool needs_gradient);
 
@@ -69,6 +82,8 @@ void require_substance(const Report& report, bool needs_gradient);
 std::string to_text(const ReportedFinding& found);
 // A `.grad` file that replays the finding and says what it is.
 std::string to_grad_file(const ReportedFinding& found, const std::string& subject);
+// As in "FAIL: 2 findings".
+std::string verdict_of(const Report& report);
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);
 

@@ -28,7 +28,26 @@ std::string described(const Exploration& explored) {
       explored.layer, fmt::join(explored.alphabet, "\n    "));
 }
 
-std::string verdict(const Report& report) {
+std::string described(const SituationSet& reached, bool lists_the_rest) {
+  std::string never;
+  int count = 0;
+  for (size_t state = 0; state < kGraphStateNames.size(); ++state) {
+    std::vector<std::string_view> actions;
+    for (size_t action = 0; action < kActionNames.size(); ++action) {
+      is_reached(reached, action, state) ? void(++count) : actions.push_back(kActionNames[action]);
+    }
+    if (actions.size() == kActionNames.size()) actions = {"any statement"};
+    if (actions.empty() || !lists_the_rest) continue;
+    never += fmt::format("    never on a {} graph: {}\n", kGraphStateNames[state],
+                         fmt::join(actions, ", "));
+  }
+  return fmt::format("  {} of {} situations reached\n{}", count,
+                     kActionNames.size() * kGraphStateNames.size(), never);
+}
+
+}  // namespace
+
+std::string verdict_of(const Report& report) {
   const Tally& tally = report.tally;
   std::string text = "PASS: no findings";
   if (!report.findings.empty()) text = "FAIL: " + counted(std::ssize(report.findings), "finding");
@@ -40,8 +59,6 @@ std::string verdict(const Report& report) {
   if (unjudged > 0) text += "; " + counted(unjudged, "program") + " not judged";
   return report.interrupted ? text + "; interrupted" : text;
 }
-
-}  // namespace
 
 std::string on_one_line(std::string text) {
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
@@ -68,14 +85,15 @@ void require_substance(const Report& report, bool needs_gradient) {
 }
 
 std::string to_text(const ReportedFinding& found) {
-  std::string text = fmt::format("{} in {}\n", to_text(found.finding.kind), found.source);
+  std::string text =
+      fmt::format("{} in {}\n", to_text(found.finding.kind), on_one_line(found.source));
   for (int index = 0; index < found.program.size(); ++index) {
     text += fmt::format("{} {:3}  {}\n", index == found.finding.statement ? '>' : ' ', index + 1,
                         listed(found.program.statements[index]));
   }
   if (found.finding.statement >= found.program.size()) text += ">      (end of the program)\n";
   return text + fmt::format("  {}\n  signature: {}\n", on_one_line(found.finding.message),
-                            found.signature);
+                            on_one_line(found.signature));
 }
 
 std::string to_grad_file(const ReportedFinding& found, const std::string& subject) {
@@ -122,7 +140,13 @@ std::string to_text(const Report& report) {
     text += fmt::format("  {} raised on both sides, which left {} not run\n",
                         counted(tally.refused, "statement"), tally.not_run);
   }
-  return text + verdict(report) + "\n";
+  if (report.seed || report.exploration)
+    text += described(report.situations, report.findings.empty());
+  if (const auto& campaign = report.campaign) {
+    text += fmt::format("  the campaign so far: {}, {} in its corpus\n",
+                        counted(campaign->programs, "program"), campaign->corpus);
+  }
+  return text + verdict_of(report) + "\n";
 }
 
 }  // namespace gradsmith::harness

@@ -58,8 +58,11 @@ class ReproWriter {
 
  private:
   std::string heading() const {
-    return fmt::format(runtime(d_.comment), found_.signature) + "\n" +
-           fmt::format(runtime(d_.comment), on_one_line(found_.finding.message) + ".");
+    std::string text = fmt::format(runtime(d_.comment), on_one_line(found_.signature)) + "\n" +
+                       fmt::format(runtime(d_.comment), on_one_line(found_.finding.message) + ".");
+    // Python would take "PositionalEncoding:call" up there for the name of the file's encoding.
+    if (is_python_ && text.find("coding") != std::string::npos) text.insert(0, "# coding: utf-8\n");
+    return text;
   }
 
   std::vector<size_t> examples() const {

@@ -2,27 +2,40 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gradsmith/harness/report/report.h"
-#include "gradsmith/harness/run/triage.h"
+#include "gradsmith/harness/run/ledger.h"
 
 namespace gradsmith::harness {
 
 // Called after each program, with the part of the work that is done.
 using OnProgress = std::function<void(const Report&, double)>;
 
+struct Workforce {
+  int jobs = 1;
+  std::vector<std::string> cluster_client;  // a command, in place of the jobs: see cluster.h
+};
+
 struct FuzzPlan {
   uint64_t seed = 0;
   std::optional<int64_t> runs;  // without it, `time` ends the run
   Seconds time{10};
-  int jobs = 1;
+  Workforce workforce;
   OnProgress on_progress;
   // Whether reduction, too, must end within twice the time.
   bool is_punctual = false;
+  bool is_guided = true;
+  std::function<bool(const Report&)> is_done;
+
+  // Where an earlier run left off.
+  int64_t first_position = 0;
+  Corpus corpus;
+  // Gets each program that passed and joined the corpus.
+  std::function<void(const std::string&)> on_kept;
 };
 
 class Campaign {
@@ -31,34 +44,31 @@ class Campaign {
   Campaign(const Subject& subject, std::optional<Seconds> patience,
            std::function<bool()> is_interrupted = {});
 
-  // With `runs`, the report depends on nothing but the seed, whatever the number of jobs.
+  // With `runs`, the report depends on nothing but the seed and the corpus, whatever the workforce.
   void fuzz(const FuzzPlan& plan);
   // Every history of up to `depth` statements.
-  void explore(int depth, int jobs, const OnProgress& on_progress = {});
-  // Every failing program is reported, reduced, under `source`.
-  void replay(const Program& program, const std::string& source);
+  void explore(int depth, const Workforce& workforce, const OnProgress& on_progress = {});
+  // A failing program is reported, reduced, under `source`. Of a corpus, whose programs fail by the
+  // hundred if one does, only a few for each signature are.
+  void replay(const Program& program, const std::string& source, bool is_of_corpus = false);
   // Leaves one finding for each signature.
   void drop_repeated_findings();
+
+  // These take up an earlier run's results, and count no program. The first says whether the
+  // finding still shows, and the second whether the program has any.
+  bool recall(ReportedFinding found);
+  bool reconsider(const Program& program, const std::string& source);
 
   const Report& report() const { return report_; }
 
  private:
-  struct History {
-    int reductions = 0;
-    int dismissals = 0;
-    int lone_differences = 0;
-  };
-
-  std::unique_ptr<Runner> new_runner() const;
+  std::unique_ptr<Runner> new_runner(const Workforce& workforce, ProgramSequence* sequence) const;
   Seconds elapsed() const { return std::chrono::steady_clock::now() - start_; }
-  void count(Judgement judgement);
-  // `next` gives programs while there are any. After each one `go_on` says whether to hear more.
-  void run_programs(int jobs, const std::function<std::optional<Program>()>& next,
-                    const std::function<bool(const Program&)>& go_on);
-  void take(const Program& program, Judgement judgement, const std::string& source);
-  // These return whether the finding stands.
-  bool keep(const Program& program, const Finding& finding, const std::string& source);
-  bool keep_simplest(const Program& program, const Finding& finding, const std::string& source);
+  void count(const Judgement& judgement);
+  void take(const std::function<Program()>& program, Judgement& judgement, int64_t position);
+  // `next` gives an order if one is ready. After each result `go_on` says whether to hear more.
+  void run_orders(Runner& runner, const std::function<std::optional<Order>()>& next,
+                  const std::function<bool(Result&)>& go_on);
 
   const Subject& subject_;
   std::optional<Seconds> patience_;
@@ -66,7 +76,7 @@ class Campaign {
   std::unique_ptr<Runner> runner_;
   Triage triage_;
   Report report_;
-  std::map<std::string, History> histories_;  // by signature
+  Ledger ledger_;
   Seconds spent_on_findings_{0};
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };

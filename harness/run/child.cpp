@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -39,13 +40,25 @@ bool receive_bytes(int socket, void* to, size_t size) {
   _exit(0);
 }
 
+// A message is its length and then its bytes.
+std::string framed(std::string_view message) {
+  const uint64_t length = message.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+}
+
+[[noreturn]] void execute(std::vector<std::string> command, const Channel& parent) {
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  dup2(parent.socket(), STDIN_FILENO);
+  execvp(words[0], words.data());
+  std::perror(words[0]);
+  _exit(127);
+}
+
 }  // namespace
 
-// A message is its length and then its bytes.
 void Channel::send(std::string_view message) const {
-  const uint64_t length = message.size();
-  std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
-  bytes += message;
+  const std::string bytes = framed(message);
   for (size_t sent = 0; sent < bytes.size();) {
     const ssize_t count = ::send(socket_, bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return;
@@ -61,11 +74,27 @@ std::optional<std::string> Channel::receive() const {
   return message;
 }
 
-bool Channel::has_news() const {
-  constexpr int kMilliseconds = 50;
-  pollfd news{socket_, POLLIN, 0};
-  return poll(&news, 1, kMilliseconds) > 0;
+void Channel::post(std::string_view message) {
+  unsent_ += framed(message);
+  send_what_fits();
 }
+
+void Channel::send_what_fits() {
+  const ssize_t count =
+      ::send(socket_, unsent_.data(), unsent_.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (count > 0) unsent_.erase(0, count);
+}
+
+bool Channel::has_news() {
+  constexpr int kMilliseconds = 50;
+  pollfd news{socket_, static_cast<short>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT), 0};
+  if (poll(&news, 1, kMilliseconds) <= 0) return false;
+  if ((news.revents & POLLOUT) != 0) send_what_fits();
+  return (news.revents & ~POLLOUT) != 0;
+}
+
+Child::Child(const std::vector<std::string>& command)
+    : Child({}, [&](const Channel& parent) { execute(command, parent); }) {}
 
 Child::Child(const std::function<int()>& fork, const std::function<void(const Channel&)>& body)
     : Channel(-1) {

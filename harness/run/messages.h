@@ -3,8 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "gradsmith/harness/check/finding.h"
 #include "gradsmith/harness/program/black_box.h"
+#include "gradsmith/harness/program/text.h"
+#include "gradsmith/harness/run/runner.h"
 
 namespace gradsmith::harness {
 
@@ -15,7 +16,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, kind, statement, layer, role, error,
                                    evidence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, statements, refused, not_run, compared, skipped,
                                    with_layer_gradient, graphs_compiled, ops, contracts, verdicts)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judgement, verdict, findings, reason, reason_at, tally)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judgement, verdict, findings, reason, reason_at, tally,
+                                   situations)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, judgement, text, features)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Corpus::Entry, text, features)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traits, once_differentiable, inplace, persistent_state, one_node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, relative, floor, shake)
@@ -37,5 +41,17 @@ inline std::string encode(const nlohmann::json& message) {
   nlohmann::json::to_cbor(message, bytes);
   return bytes;
 }
+
+nlohmann::json message_for(const Order& order);
+Order order_in(const nlohmann::json& message, const SubjectLayer& subject_layer);
+
+// The entries of the corpus that the order needs, past the `taught` that the peer has.
+nlohmann::json lessons_for(const Order& order, ProgramSequence* sequence, size_t& taught);
+void learn(const nlohmann::json& lessons, ProgramSequence* sequence);
+
+// What `work` returns, or the exception that it throws.
+std::string reply_from(const std::function<nlohmann::json()>& work);
+// Throws that exception again, with `context` if it is no InputError.
+nlohmann::json answer_in(std::string_view reply, const std::function<std::string()>& context);
 
 }  // namespace gradsmith::harness

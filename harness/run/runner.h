@@ -1,47 +1,70 @@
-// Where programs are judged: in this process, or in a Worker's.
+// Where programs are judged: in this process, in workers, or on a cluster.
 #pragma once
 
 #include <chrono>
 #include <deque>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "gradsmith/harness/check/judge.h"
+#include "gradsmith/harness/generate/sequence.h"
 
 namespace gradsmith::harness {
 
 using Seconds = std::chrono::duration<double>;
 
+struct Order {
+  // Without one, whoever runs it writes it: see ProgramSequence::at.
+  std::optional<Program> program;
+  Effort effort = Effort::Quick;
+  int64_t position = 0;
+  size_t known = 0;
+};
+
+struct Result {
+  Judgement judgement;
+  // Of a program from the sequence: its text, and the features that are new to what it knew.
+  std::string text;
+  Features features;
+};
+
+Features features_of(const Program& program, const Judgement& judgement);
+Result carry_out(const Order& order, const Subject& subject, ProgramSequence* sequence,
+                 Progress* progress);
+
 class Runner {
  public:
   virtual ~Runner() = default;
-  // A few small programs may wait at a time.
-  virtual void submit(const Program& program, Effort effort) = 0;
-  // For the oldest program submitted. Throws if the harness or the reference broke down.
-  virtual Judgement collect() = 0;
+  virtual void submit(Order order) = 0;
+  // For the oldest order. Throws if the harness or the reference broke down.
+  virtual Result collect() = 0;
+  // How many orders should be waiting.
+  virtual int64_t capacity() const { return 1; }
   // Forgets, if it can, what earlier programs left in global state. Nothing may be waiting.
   virtual void start_afresh() {}
 
   Judgement judge(const Program& program, Effort effort = Effort::Thorough) {
-    submit(program, effort);
-    return collect();
+    submit({program, effort});
+    return collect().judgement;
   }
 };
 
 class InProcess final : public Runner {
  public:
-  explicit InProcess(const Subject& subject) : subject_(subject) {}
-  void submit(const Program& program, Effort effort) override {
-    waiting_.emplace_back(program, effort);
-  }
-  Judgement collect() override {
-    const auto [program, effort] = std::move(waiting_.front());
+  explicit InProcess(const Subject& subject, ProgramSequence* sequence = nullptr)
+      : subject_(subject), sequence_(sequence) {}
+  void submit(Order order) override { waiting_.push_back(std::move(order)); }
+  Result collect() override {
+    const Order order = std::move(waiting_.front());
     waiting_.pop_front();
-    return harness::judge(program, subject_, nullptr, effort);
+    return carry_out(order, subject_, sequence_, nullptr);
   }
 
  private:
   const Subject& subject_;
-  std::deque<std::pair<Program, Effort>> waiting_;
+  ProgramSequence* sequence_;
+  std::deque<Order> waiting_;
 };
 
 }  // namespace gradsmith::harness

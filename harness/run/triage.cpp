@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "gradsmith/harness/program/black_box.h"
 #include "gradsmith/harness/reduce/reducer.h"
@@ -117,6 +118,7 @@ bool Triage::confirm(ReportedFinding& found) {
 
 std::optional<ReportedFinding> Triage::establish(const Program& program, const Finding& finding,
                                                  std::string source) {
+  const std::clock_t began = std::clock();
   ReportedFinding found{.finding = finding, .program = program, .source = std::move(source)};
   try {
     if (!program.black_box) {
@@ -133,7 +135,22 @@ std::optional<ReportedFinding> Triage::establish(const Program& program, const F
   if (!program.black_box) return found;
   explain(found);
   found.repro = repro(found, *subject_.source);
+  found.triage_seconds = static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC;
   return found;
+}
+
+bool Triage::recall(ReportedFinding& found) {
+  // Its own program is no test of it.
+  if (found.needs_earlier_programs) return true;
+  for (Finding& finding : judge(found.program, Effort::Thorough).findings) {
+    if (tagged_signature(finding, found.program) != found.signature) continue;
+    found.finding = std::move(finding);
+    if (!found.program.black_box) return true;
+    explain(found);
+    found.repro = repro(found, *subject_.source);
+    return true;
+  }
+  return false;
 }
 
 Note Triage::note(const Program& program, const Judgement& judgement, std::string source) {

@@ -18,6 +18,8 @@ class Triage {
   // always stands. An interrupt, or the end of the time, leaves the finding partly reduced.
   std::optional<ReportedFinding> establish(const Program& program, const Finding& finding,
                                            std::string source);
+  // Whether a finding of an earlier run shows again; if so, brings it up to date.
+  bool recall(ReportedFinding& found);
   Note note(const Program& program, const Judgement& judgement, std::string source);
 
   void finish_within(Seconds time);

@@ -14,40 +14,25 @@ namespace {
 using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
-template <class Work>
-json reply_from(const Work& work) {
-  try {
-    return {{"answer", work()}};
-  } catch (const InputError& error) {
-    return {{"bad_input", error.what()}};
-  } catch (const std::exception& error) {
-    return {{"failure", error.what()}};
-  }
-}
-
-json answer_in(const std::string& message, std::string_view context) {
-  json reply = json::from_cbor(message);
-  if (reply.contains("bad_input")) throw InputError(reply["bad_input"].get<std::string>());
-  if (reply.contains("failure")) {
-    throw std::runtime_error(fmt::format("{}, {}", reply["failure"].get<std::string>(), context));
-  }
-  return std::move(reply["answer"]);
-}
-
-// A request is the effort, as one byte, and then the program.
-void serve(const Channel& parent, const Subject& subject, Progress& progress) {
-  while (const auto request = parent.receive()) {
-    parent.send(encode(reply_from([&] {
-      return judge(parse(std::string_view(*request).substr(1), subject.layer), subject, &progress,
-                   static_cast<Effort>(request->front()));
-    })));
+void serve(const Channel& parent, const Subject& subject, ProgramSequence* sequence,
+           Progress& progress) {
+  while (const auto message = parent.receive()) {
+    parent.send(reply_from([&] {
+      const json request = json::from_cbor(*message);
+      if (request.contains("lessons")) learn(request["lessons"], sequence);
+      return carry_out(order_in(request, subject.layer), subject, sequence, &progress);
+    }));
   }
 }
 
 }  // namespace
 
-Worker::Worker(const Subject& subject, Seconds patience, std::function<bool()> is_interrupted)
-    : subject_(subject), patience_(patience), is_interrupted_(std::move(is_interrupted)) {
+Worker::Worker(const Subject& subject, Seconds patience, std::function<bool()> is_interrupted,
+               ProgramSequence* sequence)
+    : subject_(subject),
+      patience_(patience),
+      is_interrupted_(std::move(is_interrupted)),
+      sequence_(sequence) {
   void* const page =
       mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
@@ -61,15 +46,24 @@ Worker::~Worker() {
 
 void Worker::start() {
   progress_->in_subject = false;
+  // The fork has the corpus as it stands.
+  taught_ = sequence_ != nullptr ? sequence_->corpus().size() : 0;
   child_.emplace(subject_.fork,
-                 [&](const Channel& parent) { serve(parent, subject_, *progress_); });
+                 [&](const Channel& parent) { serve(parent, subject_, sequence_, *progress_); });
   // What a child that broke down had not got to.
-  for (const std::string& request : waiting_) child_->send(request);
+  for (const Order& order : waiting_) child_->post(encode(message_for(order)));
 }
 
-void Worker::submit(const Program& program, Effort effort) {
+void Worker::submit(Order order) {
   if (!child_) start();
-  child_->send(waiting_.emplace_back(static_cast<char>(effort) + to_text(program)));
+  json request = message_for(order);
+  if (order.known > taught_) request["lessons"] = lessons_for(order, sequence_, taught_);
+  child_->post(encode(request));
+  waiting_.push_back(std::move(order));
+}
+
+std::string Worker::text_of(const Order& order) const {
+  return to_text(order.program ? *order.program : sequence_->at(order.position, order.known));
 }
 
 bool Worker::wait_for_reply() {
@@ -89,7 +83,8 @@ bool Worker::wait_for_reply() {
   return true;
 }
 
-Judgement Worker::broke_down(Kind kind, std::string_view program) {
+Result Worker::broke_down(Kind kind, const Order& order) {
+  const std::string program = text_of(order);
   std::string cause = child_->stop();
   child_.reset();
   if (kind == Kind::Hang) cause = fmt::format("made no progress for {:g} s", patience_.count());
@@ -102,28 +97,28 @@ Judgement Worker::broke_down(Kind kind, std::string_view program) {
                                     .layer = subject_.black_box() ? subject_.layer->type : "",
                                     .message = "the subject " + cause}}};
   ++judgement.tally.verdicts[static_cast<size_t>(Verdict::Fail)];
-  return judgement;
+  return {std::move(judgement), program};
 }
 
-Judgement Worker::collect() {
+Result Worker::collect() {
   if (!child_) start();
-  const std::string program = waiting_.front().substr(1);
+  const Order order = std::move(waiting_.front());
   waiting_.pop_front();
-  if (!wait_for_reply()) return broke_down(Kind::Hang, program);
+  if (!wait_for_reply()) return broke_down(Kind::Hang, order);
   const std::optional<std::string> message = child_->receive();
-  if (!message) return broke_down(Kind::Crash, program);
-  return answer_in(*message, "on this program:\n" + program);
+  if (!message) return broke_down(Kind::Crash, order);
+  return answer_in(*message, [&] { return "on this program:\n" + text_of(order); });
 }
 
 LayerSignature probe_apart(const std::function<void(const Publish&)>& probe,
                            const std::function<int()>& fork, Seconds patience) {
   Child child(fork, [&](const Channel& parent) {
-    parent.send(encode(reply_from([&] {
+    parent.send(reply_from([&] {
       probe([&](const LayerSignature& guess) {
         parent.send(encode({{"answer", json::array({guess, *guess.black_box})}}));
       });
       return nullptr;
-    })));
+    }));
   });
   json latest;
   const auto signature = [&](const std::string& caveat) {
@@ -141,7 +136,7 @@ LayerSignature probe_apart(const std::function<void(const Publish&)>& probe,
       cause = child.stop();
       break;
     }
-    json answer = answer_in(*message, "while probing the layer");
+    json answer = answer_in(*message, [] { return "while probing the layer"; });
     if (answer.is_null()) return signature("");
     latest = std::move(answer);
     heard = Clock::now();

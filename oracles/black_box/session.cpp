@@ -38,7 +38,11 @@ class OracleSession final : public BlackBoxSession {
  public:
   OracleSession(const harness::Program& program, harness::Witness* witness,
                 const Workshop& workshop, harness::OracleMode mode)
-      : BlackBoxSession(program, witness, workshop, Allocations::Zeroed), mode_(mode) {}
+      : BlackBoxSession(program, witness, workshop,
+                        witness != nullptr ? Allocations::Zeroed : Allocations::Tracked),
+        mode_(mode) {}
+
+  int64_t live_bytes() const override { return allocations_.live_bytes(); }
 
  private:
   std::unique_ptr<Instance> instantiate(const Statement& s, const State& state) override {

@@ -68,4 +68,5 @@ def _load_or_explain(subject: bytes) -> Layer | _compiler.Compiler | str | None:
 def main() -> int:
     # Python's own handler would wait for bytecode to run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _core.run_command([os.fsencode(each) for each in sys.argv[1:]], _load_or_explain)
+    arguments = [os.fsencode(each) for each in sys.argv[1:]]
+    return _core.run_command(arguments, _load_or_explain, os.fsencode(sys.executable))

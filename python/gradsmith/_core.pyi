@@ -15,6 +15,12 @@ def check(
     corpus: str | PathLike[str] | None,
     /,
 ) -> tuple[str, bytes]: ...
+def race(
+    layer: Layer, seconds: float, seed: int, kind: str, is_guided: bool, /
+) -> list[tuple[str, float, int]]: ...
 def run_command(
-    arguments: list[bytes], load: Callable[[bytes], Layer | Compiler | str | None], /
+    arguments: list[bytes],
+    load: Callable[[bytes], Layer | Compiler | str | None],
+    interpreter: bytes,
+    /,
 ) -> int: ...

@@ -4,8 +4,9 @@
 #include <mutex>
 
 #include "gradsmith/harness/program/text.h"
-#include "gradsmith/harness/report/files.h"
 #include "gradsmith/harness/report/known_issues.h"
+#include "gradsmith/harness/store/files.h"
+#include "gradsmith/harness/store/folder.h"
 
 namespace gradsmith::user {
 
@@ -27,15 +28,18 @@ harness::Report check(const oracles::UserLayer& layer, harness::ReproSource sour
   harness::Campaign campaign(subject, std::nullopt);
   if (plan.corpus && std::filesystem::exists(*plan.corpus)) {
     for (const auto& file : harness::programs_under(*plan.corpus)) {
-      if (!campaign.report().interrupted)
-        campaign.replay(harness::parse_file(file, subject.layer), file.string());
+      if (campaign.report().interrupted) break;
+      campaign.replay(harness::parse_file(file, subject.layer), file.string(),
+                      harness::is_in_a_corpus(file));
     }
   }
   campaign.drop_repeated_findings();
   campaign.fuzz({.seed = static_cast<uint64_t>(plan.seed),
                  .runs = plan.runs,
                  .time = harness::Seconds(plan.seconds),
-                 .is_punctual = true});
+                 .is_punctual = true,
+                 .is_guided = plan.is_guided,
+                 .is_done = plan.is_done});
   harness::Report report = campaign.report();
   report.device = layer.device.str();
   silence(report, issues);
@@ -43,7 +47,7 @@ harness::Report check(const oracles::UserLayer& layer, harness::ReproSource sour
   if (plan.corpus && !report.findings.empty()) {
     try {
       harness::prepare_folder(*plan.corpus);
-      save_findings(report, *plan.corpus);
+      for (const auto& found : report.findings) save_finding(found, report.subject, *plan.corpus);
     } catch (const InputError& error) {
       report.warnings.emplace_back(error.what());
     }

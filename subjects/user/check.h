@@ -16,6 +16,9 @@ struct CheckPlan {
   std::optional<std::filesystem::path> known_issues;
   // Its programs are replayed first, and it gets each new finding.
   std::optional<std::filesystem::path> corpus;
+  // For benchmarks.
+  bool is_guided = true;
+  std::function<bool(const harness::Report&)> is_done;
 };
 
 // Runs in this process. Throws InputError.

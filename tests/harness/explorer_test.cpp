@@ -162,7 +162,7 @@ TEST(Explorer, EverySeedOpensWithTheShortestHistories) {
   for (const uint64_t seed : {0, 7}) {
     std::set<std::string> missing = wanted;
     ProgramSequence sequence(seed, {});
-    for (size_t i = 0; i < 2 * wanted.size(); ++i) missing.erase(to_text(sequence.next()));
+    for (int64_t i = 0; i < 2 * std::ssize(wanted); ++i) missing.erase(to_text(sequence.at(i, 0)));
     EXPECT_TRUE(missing.empty());
   }
 }

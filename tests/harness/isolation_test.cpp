@@ -37,7 +37,7 @@ const char* const kUnderNoGrad =
 TEST(Isolation, ACrashIsAReducedFindingAndTheRunGoesOn) {
   const Subject subject = fragile<false>();
   Campaign campaign(subject, Seconds(60));
-  campaign.fuzz({.runs = 40, .jobs = 2});
+  campaign.fuzz({.runs = 40, .workforce = {2}});
   const Report& report = campaign.report();
   EXPECT_EQ(report.tally.programs(), 40);
   EXPECT_GT(report.tally.count(Verdict::Pass), 20);

@@ -1,0 +1,91 @@
+#include "gradsmith/harness/run/cluster.h"
+
+#include <fmt/format.h>
+
+#include "gradsmith/harness/run/messages.h"
+#include "gradsmith/harness/run/worker.h"
+
+namespace gradsmith::harness {
+namespace {
+
+using nlohmann::json;
+
+constexpr size_t kShardLength = 64;
+constexpr Seconds kLongestSilence(60);
+
+// Both ends must mean the same by a position. The last part stands for the build's generator.
+std::string identity_of(const Subject& subject) {
+  const json layer = subject.layer ? json(*subject.layer) : json();
+  return encode({layer, to_text(ProgramSequence(0, subject.layer).at(0, 0))});
+}
+
+}  // namespace
+
+Cluster::Cluster(const std::vector<std::string>& client, const Subject& subject,
+                 std::function<bool()> is_interrupted, ProgramSequence* sequence)
+    : subject_(subject),
+      is_interrupted_(std::move(is_interrupted)),
+      sequence_(sequence),
+      client_(client) {}
+
+void Cluster::submit(Order order) {
+  if (order.known > taught_) client_.post('c' + encode(lessons_for(order, sequence_, taught_)));
+  unsent_.push_back(std::move(order));
+  if (unsent_.size() == kShardLength) send_shard();
+}
+
+void Cluster::send_shard() {
+  json orders = json::array();
+  for (const Order& order : std::exchange(unsent_, {})) orders.push_back(message_for(order));
+  client_.post('s' + encode({{"identity", identity_of(subject_)}, {"orders", std::move(orders)}}));
+}
+
+Result Cluster::collect() {
+  if (results_.empty()) {
+    if (!unsent_.empty()) send_shard();
+    while (!client_.has_news()) {
+      if (is_interrupted_ && is_interrupted_()) throw Interrupted();
+    }
+    const std::optional<std::string> reply = client_.receive();
+    if (!reply) {
+      throw InputError(fmt::format(
+          "--scheduler needs the Python package with its extra, gradsmith[dask]; its client {}",
+          client_.stop()));
+    }
+    if (reply->front() == 'e') throw InputError(reply->substr(1));
+    results_ = answer_in(std::string_view(*reply).substr(1), [] {
+                 return "on the cluster";
+               }).get<std::deque<Result>>();
+  }
+  Result result = std::move(results_.front());
+  results_.pop_front();
+  return result;
+}
+
+void serve_shards(Channel peer, const Subject& subject, uint64_t seed, Seconds patience) {
+  ProgramSequence sequence(seed, subject.layer);
+  Worker worker(subject, patience, {}, &sequence);
+  const std::string identity = identity_of(subject);
+  const auto run = [&](const json& shard) {
+    if (shard.at("identity") != identity) {
+      throw InputError(
+          "a worker of the cluster has another version of gradsmith, or of the subject");
+    }
+    for (const json& order : shard.at("orders")) worker.submit(order_in(order, subject.layer));
+    json results = json::array();
+    while (results.size() < shard["orders"].size()) results.push_back(worker.collect());
+    return results;
+  };
+  using Clock = std::chrono::steady_clock;
+  for (auto heard = Clock::now(); Clock::now() - heard < kLongestSilence;) {
+    if (!peer.has_news()) continue;
+    const std::optional<std::string> message = peer.receive();
+    if (!message) return;
+    const json body = json::from_cbor(std::string_view(*message).substr(1));
+    message->front() == 'c' ? learn(body, &sequence)
+                            : peer.send('r' + reply_from([&] { return run(body); }));
+    heard = Clock::now();
+  }
+}
+
+}  // namespace gradsmith::harness

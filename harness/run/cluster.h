@@ -1,0 +1,44 @@
+// Runs orders on other machines, in shards. The scheduling is the client's, a program that takes
+// messages on its standard input and answers each shard there, in turn:
+//
+//   'c' + more of the corpus, which every later shard needs     no answer
+//   's' + a shard                                               'r' + its results, or 'e' + a cause
+//
+// It gets the results from any `serve_shards`, by passing on the same messages.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gradsmith/harness/run/child.h"
+#include "gradsmith/harness/run/runner.h"
+
+namespace gradsmith::harness {
+
+class Cluster final : public Runner {
+ public:
+  Cluster(const std::vector<std::string>& client, const Subject& subject,
+          std::function<bool()> is_interrupted, ProgramSequence* sequence);
+
+  void submit(Order order) override;
+  Result collect() override;
+  int64_t capacity() const override { return 8192; }
+
+ private:
+  void send_shard();
+
+  const Subject& subject_;
+  std::function<bool()> is_interrupted_;
+  ProgramSequence* sequence_;
+  Child client_;
+  size_t taught_ = 0;
+  std::vector<Order> unsent_;
+  std::deque<Result> results_;
+};
+
+// Until the peer goes, or has long been silent.
+void serve_shards(Channel peer, const Subject& subject, uint64_t seed, Seconds patience);
+
+}  // namespace gradsmith::harness
