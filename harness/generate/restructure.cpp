@@ -38,8 +38,8 @@ class Restructurer {
   }
 
   Program run(const Program& other) && {
-    for (int edits = choices_.between(1, 3); edits > 0 && !statements_.empty(); --edits) {
-      switch (choices_.below(10)) {
+    for (int edits = choices_.between(1, 2); edits > 0 && !statements_.empty(); --edits) {
+      switch (choices_.below(12)) {
         case 0:
         case 1:
         case 2: repeat(); break;
@@ -47,6 +47,8 @@ class Restructurer {
         case 4: erase(); break;
         case 5: rebatch(); break;
         case 6: splice(other); break;
+        case 7:
+        case 8: convert(); break;
         default: interrupt();
       }
     }
@@ -139,6 +141,23 @@ class Restructurer {
     statements_.erase(std::remove_if(first, last, goes), last);
   }
 
+  // Over a stretch: inputs that need a gradient or not, skipped batches, or outputs finished apart.
+  void convert() {
+    const int first = choices_.between(0, size() - 1);
+    const uint32_t kind = choices_.below(4);
+    for (int i = std::min(first + draw_repeats(choices_), size()) - 1; i >= first; --i) {
+      Statement& s = statements_[i];
+      if (kind < 2 && s.op == Op::Tensor) s.options.requires_grad = kind == 1;
+      if (kind == 2 && s.op == Op::Backward) s = {.op = Op::Del, .operands = s.operands};
+      if (kind != 3 || s.op != Op::Backward || s.operands.size() < 2) continue;
+      Statement later = s;
+      later.operands.erase(later.operands.begin());
+      s.operands.resize(1);
+      s.options.retain_graph = choices_.percent(50);
+      insert(std::min(i + choices_.between(1, kLongestStretch), size()), {later});
+    }
+  }
+
   void rebatch() {
     const BlackBox* box = program_.black_box.get();
     const int call = find([](const Statement& s) { return s.op == Op::Call; });
@@ -198,9 +217,11 @@ class Restructurer {
     Statements stretch{call};
     if (call.options.mode == Mode::Grad && choices_.percent(50))
       stretch.push_back({.op = Op::Backward, .operands = call.results});
-    if (kind <= 4) insert(place, {on});
-    for (int count = choices_.percent(50) ? 1 : draw_repeats(choices_); count > 0; --count)
-      insert(place, copy_of(stretch));
+    const bool outlasts = choices_.percent(30);
+    if (kind <= 4) insert(outlasts ? choices_.between(place, size()) : place, {on});
+    int count = choices_.percent(50) ? 1 : draw_repeats(choices_);
+    if (outlasts && kind <= 4) count = 0;
+    for (; count > 0; --count) insert(place, copy_of(stretch));
     if (kind <= 4) insert(place, {off});
   }
 

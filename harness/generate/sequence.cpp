@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "gradsmith/harness/generate/restructure.h"
 #include "gradsmith/harness/generate/trainer.h"
@@ -15,12 +14,16 @@ namespace {
 constexpr int kOpeningDepth = 3;
 // A deep program costs as much as ten others, and the first second belongs to those.
 constexpr int64_t kEarlyDeepPrograms = 20;
-constexpr int64_t kEarlyPeriod = 21;
-constexpr int64_t kLatePeriod = 5;
+constexpr int64_t kEarlyPeriod = 15;
+constexpr int64_t kLatePeriod = 3;
 // The library has more to try in short programs: ops, recipes and regions.
 constexpr int64_t kLibraryPeriod = 30;
 // Writing a program and foreseeing its features is far cheaper than running it.
-constexpr int kCandidates = 6;
+constexpr int kStarts = 4;
+constexpr int kChanges = 20;
+constexpr int kLibraryChanges = 4;
+// In statements, of making the layers and looking for leaks.
+constexpr int64_t kFixedCost = 30;
 
 int64_t round_start(int64_t position) {
   constexpr int64_t kShortest = 16;
@@ -60,31 +63,30 @@ Program ProgramSequence::at(int64_t position, size_t known) {
   return nth_program(seed_, index - rank, subject_layer_);
 }
 
-// Of several candidates, the one that promises the most that is new for its cost.
+// Climbs towards the program that promises the most that is new for its cost.
 Program ProgramSequence::deep(int64_t rank, size_t known) const {
   SeededChoices choices(~seed_, rank);
-  if (known == 0) return Trainer(choices, subject_layer_, rank).write();
-  const auto kept = [&] {
-    // Later ones have rarer features.
-    const uint32_t first = choices.below(known);
-    return parse(corpus_.entries()[std::max(first, choices.below(known))].text, subject_layer_);
-  };
-  std::vector<Program> parents;
-  if (rank >= kEarlyDeepPrograms && rank % 2 == 1) parents = {kept(), kept()};
+  const auto trained = [&] { return Trainer(choices, subject_layer_, rank).write(); };
+  if (known == 0) return trained();
   Program best;
   double best_score = -1;
-  for (int i = 0; i < kCandidates; ++i) {
-    Program candidate =
-        parents.empty() ? Trainer(choices, subject_layer_, rank).write()
-                        : restructure(parents[i % 2], parents[1 - i % 2], choices, subject_layer_);
+  const auto consider = [&](Program candidate) {
     Features features = foresee(candidate);
     corpus_.keep_new(features, known);
     const double score =
-        static_cast<double>(features.size()) / static_cast<double>(cost_of(candidate) + 1);
-    if (score <= best_score) continue;
+        static_cast<double>(features.size()) / static_cast<double>(cost_of(candidate) + kFixedCost);
+    if (score <= best_score) return;
     best_score = score;
     best = std::move(candidate);
-  }
+  };
+  // Later ones have rarer features.
+  const uint32_t earliest = choices.below(known);
+  const Program kept =
+      parse(corpus_.entries()[std::max(earliest, choices.below(known))].text, subject_layer_);
+  for (int i = 0; i < kStarts; ++i)
+    consider(rank % 3 == 2 ? restructure(kept, kept, choices, subject_layer_) : trained());
+  const int64_t changes = std::min<int64_t>(rank, best.black_box ? kChanges : kLibraryChanges);
+  for (int i = 0; i < changes; ++i) consider(restructure(best, kept, choices, subject_layer_));
   return best;
 }
 

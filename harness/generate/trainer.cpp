@@ -39,10 +39,10 @@ Trainer::Trainer(Choices& choices, const SubjectLayer& subject_layer, int64_t ra
   } else if (std::ranges::max(style.sizes) > kLargestLibraryBatch / 2) {
     budget_ = std::min(budget_, 8);
   }
-  if (!choices_.percent(25)) style.trainable = 100;
   budget_ = choices_.between(budget_ / 3, budget_);
   draw_batches(rank);
   draw_schedule();
+  new_phase_ = choices_.among(std::to_array<uint32_t>({0, 0, 20, 50}));
 }
 
 int Trainer::draw_count(uint32_t chance) {
@@ -85,7 +85,10 @@ void Trainer::draw_schedule() {
   chain_ = draw_count(12);
   validations_ = draw_count(70);
   order_ = static_cast<Order>(choices_.below(3));
-  roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(4));
+  roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(5));
+  generator_.style_.trainable = choices_.among(std::to_array<uint32_t>({100, 100, 100, 0, 50}));
+  skip_ = sometimes(15, 40);
+  late_zero_ = sometimes(15, 50);
   reuse_ = sometimes(20, 90);
   drop_ = sometimes(30, 100);
   zero_ = sometimes(70, 100);
@@ -161,6 +164,15 @@ void Trainer::finish_microbatch() {
                                                       : choices_.below(in_flight_.size()));
   const std::vector<Name> outputs = std::move(*chosen);
   in_flight_.erase(chosen);
+  if (choices_.percent(skip_)) {
+    generator_.offer({.op = Op::Del, .operands = outputs});
+    return;
+  }
+  if (roots_ == Roots::Apart && outputs.size() > 1) {
+    backward({outputs[0]}, choices_.percent(50));
+    in_flight_.emplace_back(outputs.begin() + 1, outputs.end());
+    return;
+  }
   std::vector<Name> roots = outputs;
   if (roots_ != Roots::All) roots = {roots_ == Roots::Any ? choices_.among(outputs) : outputs[0]};
   for (size_t i = 1; roots_ == Roots::Each && i < outputs.size(); ++i) backward({outputs[i]}, true);
@@ -172,10 +184,11 @@ void Trainer::finish_microbatch() {
 // As a pipeline does: fills up, then starts one for each that it finishes, and drains.
 void Trainer::run_microbatches() {
   for (int started = 0; started < per_step_ && (started == 0 || budget_ > 0); ++started) {
-    if (std::ssize(in_flight_) == depth_) finish_microbatch();
+    if (std::ssize(in_flight_) >= depth_) finish_microbatch();
     start_microbatch();
   }
   if (budget_ > 0 && choices_.percent(interruption_)) validate();
+  if (choices_.percent(late_zero_)) act(Op::ZeroGrad);
   while (!in_flight_.empty()) finish_microbatch();
 }
 
@@ -209,6 +222,7 @@ Program Trainer::write() && {
     if (budget_ <= 0) return std::move(generator_).finish();
     act(Op::Step);
     if (choices_.percent(zero_)) act(Op::ZeroGrad);
+    if (choices_.percent(new_phase_)) draw_schedule();
   }
 }
 

@@ -22,7 +22,7 @@ class Trainer {
 
  private:
   enum class Order : uint8_t { Oldest, Newest, Any };
-  enum class Roots : uint8_t { All, First, Any, Each };
+  enum class Roots : uint8_t { All, First, Any, Each, Apart };
 
   void draw_batches(int64_t rank);
   void draw_schedule();
@@ -56,6 +56,8 @@ class Trainer {
   Roots roots_ = Roots::All;
   // In percent.
   uint32_t reuse_ = 0, drop_ = 0, zero_ = 0, validation_ = 0, interruption_ = 0, freezing_ = 0;
+
+  uint32_t skip_ = 0, late_zero_ = 0, new_phase_ = 0;
 
   size_t batches_taken_ = 0;
   std::vector<Name> last_inputs_;

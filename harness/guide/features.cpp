@@ -5,6 +5,7 @@
 #include <bit>
 #include <bitset>
 #include <set>
+#include <utility>
 
 #include "gradsmith/harness/guide/situations.h"
 #include "gradsmith/harness/model/model.h"
@@ -14,23 +15,25 @@ namespace {
 
 // What a layer can notice. A call is the first of these that fits.
 enum class Event : uint8_t {
+  UnrecordedEvalCall,
   UnrecordedCall,
   EvalCall,
   FrozenCall,
+  CallOnData,  // whose input needs no gradient
   Call,
   RetainedPass,
   Pass,
   Step,
   ZeroGrad,
   Write,
-  Switch,  // of the training flag, or of a parameter's
+  Abandon,  // a graph is dropped with no backward
 };
-constexpr size_t kEventCount = static_cast<size_t>(Event::Switch) + 1;
+constexpr size_t kEventCount = static_cast<size_t>(Event::Abandon) + 1;
 constexpr size_t kEventsInARow = 4;
+// In features. Otherwise the many pairs would drown a count that was never this high.
+constexpr uint64_t kWeightOfOneFact = 60;
 
 using Counts = std::array<int64_t, kEventCount>;
-
-int64_t count_of(const Counts& counts, Event event) { return counts[static_cast<size_t>(event)]; }
 
 // 0, 1, 2, then up to each power of two: limits sit there, and faults just past them.
 uint32_t bucket(int64_t count) {
@@ -65,6 +68,7 @@ class Foresight {
                             (prediction.contract == Contract::Either && !prediction.disturbed);
       if (succeeds) observe(s, index, prediction);
       for (const int call : model_.apply(index, succeeds)) std::erase(in_flight_, call);
+      if (s.op == Op::Del) observe_del();
       if (succeeds && s.op == Op::Call && model_.is_pending(index)) in_flight_.push_back(index);
     }
     return std::move(features_);
@@ -74,6 +78,9 @@ class Foresight {
   struct Call {
     Event event = Event::Call;
     Counts before{};
+    uint32_t streak = 0;  // the run of like calls before it
+    int64_t in_flight = 0;
+    bool had_gradient = false;
     int64_t passes = 0;
   };
 
@@ -88,85 +95,103 @@ class Foresight {
     ++counts_[static_cast<size_t>(event)];
     if (!events_.empty() && events_.back() == event) return;
     events_.push_back(event);
+    // Only a call or a pass can show a fault.
+    if (event > Event::Pass) return;
+    uint64_t order = 1;
+    for (size_t back = 1; back <= std::min(kEventsInARow, events_.size()); ++back) {
+      order = order << 4 | static_cast<uint64_t>(events_[events_.size() - back]);
+    }
+    add(uint64_t{1} << 48 | order);
   }
 
   void observe(const Statement& s, int index, const Prediction& prediction) {
     switch (s.op) {
       case Op::Call: return observe_call(s, index);
-      case Op::Step: accumulated_ = 0; return happen(Event::Step);
-      case Op::ZeroGrad: return happen(Event::ZeroGrad);
+      case Op::Step: return has_gradient_ ? happen(Event::Step) : void();
+      case Op::ZeroGrad:
+        accumulated_ = 0;
+        return std::exchange(has_gradient_, false) ? happen(Event::ZeroGrad) : void();
       case Op::Write: return happen(Event::Write);
-      case Op::Train: in_eval_[s.layer.id] = !s.options.flag; return happen(Event::Switch);
-      case Op::RequiresGrad:
-        if (program_.tensors[s.operands[0].id].layer >= 0) happen(Event::Switch);
-        return;
+      case Op::Train: in_eval_[s.layer.id] = !s.options.flag; return;
       default: break;
     }
     if (prediction.calls.empty()) return;
     const auto [oldest, newest] = std::ranges::minmax(prediction.calls);
     observe_pass(s, oldest, newest);
     for (const int call : prediction.calls) ++calls_[call].passes;
+    has_gradient_ = has_gradient_ || (s.inputs.empty() && !is_frozen(oldest));
     ++accumulated_;
     happen(s.keeps_graph() ? Event::RetainedPass : Event::Pass);
   }
 
-  void observe_call(const Statement& s, int index) {
+  void observe_del() {
+    const auto is_dropped = [&](int call) {
+      const auto is_alive = [&](const Name& y) { return model_.is_alive(y.id); };
+      return std::ranges::none_of(program_.statements[call].results, is_alive);
+    };
+    if (std::erase_if(in_flight_, is_dropped) > 0) happen(Event::Abandon);
+  }
+
+  bool is_frozen(int call) const {
     const auto is_trainable = [&](int id) { return model_.requires_grad(id); };
+    return !std::ranges::all_of(program_.layers[program_.statements[call].layer.id].parameters,
+                                is_trainable);
+  }
+
+  void observe_call(const Statement& s, int index) {
     Event event = Event::Call;
-    if (!std::ranges::all_of(program_.layers[s.layer.id].parameters, is_trainable))
-      event = Event::FrozenCall;
+    if (!s.operands.empty() && !model_.requires_grad(s.operands[0].id)) event = Event::CallOnData;
+    if (is_frozen(index)) event = Event::FrozenCall;
     if (in_eval_[s.layer.id]) event = Event::EvalCall;
-    if (s.options.mode != Mode::Grad) event = Event::UnrecordedCall;
+    if (s.options.mode != Mode::Grad)
+      event = in_eval_[s.layer.id] ? Event::UnrecordedEvalCall : Event::UnrecordedCall;
     happen(event);
-    calls_[index] = {event, counts_};
+    const bool switches = event != last_call_;
+    const uint32_t streak =
+        switches && streak_ > 0 ? bucket(streak_) << 4 | static_cast<uint32_t>(last_call_) : 0;
+    calls_[index] = {event, counts_, streak, std::ssize(in_flight_), has_gradient_};
+    switches_ += switches ? 1 : 0;
+    streak_ = switches ? 1 : streak_ + 1;
+    last_call_ = event;
     batches_.insert(rows_of(program_, s));
   }
 
   void observe_pass(const Statement& s, int oldest, int newest) {
     const Call& call = calls_[oldest];
-    const auto total = [&](Event event) { return bucket(count_of(counts_, event)); };
-    const auto since = [&](Event event) {
-      return bucket(count_of(counts_, event) - count_of(call.before, event));
-    };
+    const Statement& made = program_.statements[oldest];
     const auto size = [](int64_t rows) { return bucket(std::max<int64_t>(rows - 1, 0) / 16); };
-    const int64_t rows = rows_of(program_, program_.statements[oldest]);
+    const int64_t rows = rows_of(program_, made);
     const bool is_partial =
         !s.inputs.empty() || s.operands.size() < program_.statements[newest].results.size();
-    const auto facts = std::to_array<uint32_t>(
-        {total(Event::Call),
-         total(Event::UnrecordedCall),
-         total(Event::EvalCall),
-         total(Event::FrozenCall),
-         total(Event::Pass),
-         total(Event::RetainedPass),
-         total(Event::Step),
-         total(Event::Switch),
-         since(Event::Call),
-         since(Event::UnrecordedCall),
-         since(Event::EvalCall),
-         since(Event::Pass),
-         since(Event::Switch),
-         bucket(call.passes),
-         bucket(accumulated_),
-         bucket(std::ssize(in_flight_)),
-         bucket(std::ranges::lower_bound(in_flight_, oldest) - in_flight_.begin()),
-         bucket(std::ssize(batches_) - 1),
-         size(rows),
-         *batches_.rbegin() > rows ? 1 + size(*batches_.rbegin()) : 0,
-         static_cast<uint32_t>(Event::Call) - static_cast<uint32_t>(call.event),
-         static_cast<uint32_t>(model_.states_of(oldest).to_ulong() >> 1),
-         (is_partial ? 1U : 0U) + (oldest != newest ? 2U : 0U)});
+    const auto overtaken = std::ranges::lower_bound(in_flight_, oldest) - in_flight_.begin();
+    std::vector<uint32_t> facts{
+        bucket(call.passes),
+        bucket(accumulated_),
+        bucket(switches_),
+        bucket(call.in_flight),
+        bucket(overtaken),
+        bucket(std::ssize(batches_) - 1),
+        size(rows),
+        *batches_.rbegin() > rows ? 1 + size(*batches_.rbegin()) : 0,
+        call.streak,
+        static_cast<uint32_t>(Event::Call) - static_cast<uint32_t>(call.event),
+        static_cast<uint32_t>(model_.states_of(oldest).to_ulong() >> 1),
+        (is_partial ? 1U : 0U) + (oldest != newest ? 2U : 0U),
+        (in_eval_[made.layer.id] ? 1U : 0U) + (is_frozen(oldest) ? 2U : 0U),
+        call.had_gradient ? 1U : 0U};
+    for (size_t event = 0; event < kEventCount; ++event) {
+      facts.push_back(bucket(counts_[event]));
+      facts.push_back(bucket(counts_[event] - call.before[event]));
+    }
     // A count of zero is the rule, and says nothing.
     for (uint64_t i = 0; i < facts.size(); ++i) {
-      for (uint64_t j = i; j < facts.size() && facts[i] != 0; ++j) {
+      if (facts[i] == 0) continue;
+      for (uint64_t copy = 0; copy < kWeightOfOneFact; ++copy)
+        add(uint64_t{2} << 48 | i << 40 | copy << 32 | facts[i]);
+      for (uint64_t j = i + 1; j < facts.size(); ++j) {
         if (facts[j] != 0) add(i << 40 | j << 32 | facts[i] << 16 | facts[j]);
       }
     }
-    uint64_t order = 1;
-    for (size_t back = 1; back <= std::min(kEventsInARow, events_.size()); ++back) {
-      order = order << 4 | static_cast<uint64_t>(events_[events_.size() - back]);
-    }
-    add(uint64_t{1} << 48 | order);
   }
 
   const Program& program_;
@@ -177,7 +202,11 @@ class Foresight {
   std::vector<Event> events_;  // a run of one event counts once
   std::vector<int> in_flight_;
   std::set<int64_t> batches_;
-  int64_t accumulated_ = 0;  // passes since the last step
+  bool has_gradient_ = false;
+  int64_t accumulated_ = 0;  // passes since zero_grad
+  Event last_call_ = Event::Call;
+  int64_t streak_ = 0;    // of calls like the last
+  int64_t switches_ = 0;  // from one kind of call to another
   std::bitset<kFeatureCount> has_;
   Features features_;
 };
