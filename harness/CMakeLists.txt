@@ -5,7 +5,9 @@ gradsmith_library(harness
   check/finding.cpp
   check/judge.cpp
   check/memory_check.cpp
+  check/saved_check.cpp
   check/step_check.cpp
+  check/unwatched_check.cpp
   check/values.cpp
   generate/calls.cpp
   generate/explorer.cpp

@@ -118,6 +118,7 @@ class ImplSession final : public harness::Session {
   }
 
   void watch(int tensor, harness::Key key) override {
+    if (witness_ == nullptr) return;
     tensors_[tensor].register_hook([witness = witness_, key](const Tensor& grad) {
       witness->observe(key, HostMirror().view(grad), {});
       return grad;
@@ -216,7 +217,8 @@ class ImplSession final : public harness::Session {
     }
   }
 
-  // Any number of graphs may share a cached weight, and the layer keeps the newest.
+  // Any number of graphs may share a cached weight, and the layer keeps the newest. A copy that
+  // replaces one of the same weight is not excused, unless a scale may have moved.
   void note_cached(const Statement& s) {
     for (const Statement& inner : s.inlined) note_cached(inner);
     if (s.op != Op::Call) return;
@@ -224,11 +226,14 @@ class ImplSession final : public harness::Session {
     present.clear();
     for (const auto& linear : calls_.linears(s.layer.id)) {
       const auto& [rows, columns] = linear->fp8_state()->cached_weight();
-      for (const Tensor& x : {rows.codes, rows.scale, columns.codes, columns.scale}) {
-        if (x.defined()) present.push_back(x.storage().block());
+      const bool may_move = linear->fp8_state()->recipe() == impl::Recipe::Delayed;
+      for (const Tensor* x : {&rows.codes, &rows.scale, &columns.codes, &columns.scale}) {
+        if (!x->defined()) continue;
+        present.push_back(x->storage().block());
+        const bool is_first = filled_.emplace(x, linear->weight().storage().version()).second;
+        if (is_first || may_move) ever_cached_.insert(present.back());
       }
     }
-    ever_cached_.insert(present.begin(), present.end());
   }
 
   Tensors pass(const Statement& s, const std::vector<Data>& data) {
@@ -312,6 +317,7 @@ class ImplSession final : public harness::Session {
   ImplCalls calls_;
   std::vector<std::vector<size_t>> cached_now_;  // blocks, by layer
   std::set<size_t> ever_cached_;
+  std::set<std::pair<const Tensor*, uint64_t>> filled_;  // a cache's part, and the weight's version
   int newest_tensor_ = -1;
   int newest_layer_ = -1;
 };

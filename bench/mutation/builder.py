@@ -50,7 +50,8 @@ class Builder:
 
     def _compiler(self, file: str) -> list[str]:
         # Falling off the end of a function is a mistake that the compiler finds.
-        return [*_without(shlex.split(self._compilers[file]), "-o", "-c"), "-Werror=return-type"]
+        words = _without(shlex.split(self._compilers[file]), "-o", "-c")
+        return [*words, "-Werror=return-type", "-c"]
 
     def _header(self, file: str) -> Path:
         return self._scratch / f"{file.replace('/', '_')}.h"
@@ -59,7 +60,7 @@ class Builder:
         copy = self._scratch / "mutant.cpp"
         copy.write_text(source)
         header = str(self._header(file))
-        return [*self._compiler(file), "-include", header, "-c", str(copy), "-o", str(self._object)]
+        return [*self._compiler(file), "-include", header, str(copy), "-o", str(self._object)]
 
     def _original(self, file: str, source: str) -> bytes:
         if file not in self._originals:

@@ -10,11 +10,12 @@ from pathlib import Path
 from mutation import Failure
 
 # Shorter runs of the same programs go first: fuzz goes on after a finding, and reduces each.
-_STAGES = (8, 64, 512)
+_STAGES = (24, 300)
+_HANG_SECONDS = 2
 # In seconds on the clock. A short run that is cut off loses nothing, as a longer one follows.
-_STAGE_PATIENCE = 4.0
-_FULL_PATIENCE = 600.0
-_HANG_SECONDS = 3
+_STAGE_PATIENCE = _HANG_SECONDS + 4
+# About ten times what a program takes.
+_PATIENCE_A_PROGRAM = 0.025
 _PROBE_PROGRAMS = 500
 _MEMORY_BYTES = 3 << 30
 
@@ -50,7 +51,7 @@ def outcome_of(exit_code: int, stdout: str, stderr: str, programs: int) -> Outco
     return Outcome("error", programs, f"exit {exit_code}: {cause}")
 
 
-def _fuzz(binary: Path, seed: int, programs: int, patience: float) -> Outcome:
+def _fuzz(binary: Path, seed: int, programs: int, patience: float | None = None) -> Outcome:
     command = [str(binary), "fuzz", "--json", "--jobs", "1", "--timeout", str(_HANG_SECONDS)]
     with subprocess.Popen(
         [*command, "--seed", str(seed), "--runs", str(programs)],
@@ -72,7 +73,7 @@ def _fuzz(binary: Path, seed: int, programs: int, patience: float) -> Outcome:
 def require_clean(binary: Path, seed: int, programs: int) -> float:
     """Returns the processor time that it took."""
     before = cpu_seconds()
-    outcome = _fuzz(binary, seed, programs, _FULL_PATIENCE)
+    outcome = _fuzz(binary, seed, programs)
     if outcome.status != "survived":
         raise Failure(f"the unchanged library does not pass: {outcome.detail}")
     return cpu_seconds() - before
@@ -91,4 +92,4 @@ def attack(binary: Path, seed: int, programs: int) -> Outcome:
         outcome = _fuzz(binary, seed, stage, _STAGE_PATIENCE)
         if outcome.status == "killed":
             return outcome
-    return _fuzz(binary, seed, programs, _FULL_PATIENCE)
+    return _fuzz(binary, seed, programs, 10 * _STAGE_PATIENCE + programs * _PATIENCE_A_PROGRAM)

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "gradsmith/harness/check/memory_check.h"
+#include "gradsmith/harness/check/saved_check.h"
 #include "gradsmith/harness/check/step_check.h"
 #include "gradsmith/harness/model/model.h"
 
@@ -43,6 +44,7 @@ class Checker {
       fail_on(check_retention(program_, model_, released_, subject_, persistent_state));
     }
     if (is_open()) fail_on(check_leaks(program_, subject_, persistent_state));
+    if (is_open() && !persistent_state) fail_on(check_saved_bytes(program_, subject_));
     if (is_open() && !compared_something_) {
       conclude(Verdict::Inconclusive, -1, "the program computes nothing to compare");
     }

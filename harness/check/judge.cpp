@@ -6,6 +6,7 @@
 
 #include "gradsmith/harness/check/black_box_check.h"
 #include "gradsmith/harness/check/check.h"
+#include "gradsmith/harness/check/unwatched_check.h"
 #include "gradsmith/harness/program/black_box.h"
 
 namespace gradsmith::harness {
@@ -31,7 +32,22 @@ Judgement judge_library(const Program& program, const Subject& subject, Progress
   blame_subject(progress, false);
   const Trace expected =
       record(program, data, subject.reference, {.guide = &actual, .progress = progress});
-  return check(program, actual, expected, subject.persistent_state);
+  Judgement judgement = check(program, actual, expected, subject.persistent_state);
+  if (judgement.verdict != Verdict::Pass || !may_fuse(program)) return judgement;
+
+  const auto unwatched = [&](const Program& same, Witness*) {
+    return subject.backend(same, nullptr);
+  };
+  blame_subject(progress, true);
+  const Trace again = record(program, data, unwatched, {.progress = progress});
+  blame_subject(progress, false);
+  if (std::optional<Finding> finding = check_unwatched(program, actual, again)) {
+    judgement.verdict = Verdict::Fail;
+    judgement.findings.push_back(std::move(*finding));
+    judgement.tally.verdicts = {};
+    ++judgement.tally.verdicts[static_cast<size_t>(Verdict::Fail)];
+  }
+  return judgement;
 }
 
 size_t growth_rounds(const Program& program, Effort effort) {

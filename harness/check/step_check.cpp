@@ -195,14 +195,26 @@ class Comparer : StepCheck {
     return before != nullptr ? before->get() : nullptr;
   }
 
+  // What the library fails to show would go unchecked. A subject's own layer need show nothing.
+  bool must_be_shown(Key key) const {
+    const bool is_inside =
+        key.aspect == Aspect::Scale || key.aspect == Aspect::Codes || key.aspect >= Aspect::Inner;
+    return is_inside && std::ranges::none_of(program.layers, &LayerInfo::is_subject);
+  }
+
   std::optional<Finding> check_key(Key key, std::span<const float> bound, Tally& tally) const {
     const std::vector<float>* expected = values_of(reference, key);
     const std::vector<float>* actual = values_of(subject, key);
     if (expected == nullptr && actual == nullptr) return std::nullopt;
     if (expected == nullptr || actual == nullptr) {
-      // A layer need not show its casts, buffers or inner tensors.
-      if (key.aspect != Aspect::Arrival && key.aspect != Aspect::Grad) return std::nullopt;
-      return presence(key.id, actual != nullptr);
+      if (key.aspect == Aspect::Arrival || key.aspect == Aspect::Grad) {
+        return presence(key.id, actual != nullptr);
+      }
+      if (!must_be_shown(key)) return std::nullopt;
+      Finding finding = about(key);
+      finding.kind = Kind::Metadata;
+      finding.message += actual != nullptr ? ": computed for nothing" : ": never shown";
+      return finding;
     }
     ++tally.compared;
     if (expected == actual) return std::nullopt;

@@ -28,6 +28,18 @@ class KeepsFp8Data final : public Fp8Product {
   Fp8Tensor wrapper_;
 };
 
+// Saves the input in f32 beside its FP8 copy, which is all that backward reads.
+template <bool kRepaired>
+class SavesWideInput final : public Fp8Product {
+  using Fp8Product::Fp8Product;
+
+  Tensors forward(ForwardContext& context, const Tensors& inputs) override {
+    Tensors outputs = Fp8Product::forward(context, inputs);
+    if (!kRepaired && context.needs_grad(1)) context.save(raw::copy(inputs[0], DType::F32));
+    return outputs;
+  }
+};
+
 template <bool kRepaired>
 class EmptiesSaved final : public Fp8Product {
   using Fp8Product::Fp8Product;
@@ -104,6 +116,8 @@ std::vector<Demo> memory_faults() {
   return {
       faulty_product<KeepsFp8Data>("keeps-fp8-data", "memory retained", Kind::MemoryRetained,
                                    "saved FP8 data outlives backward"),
+      faulty_product<SavesWideInput>("saves-wide-input", "memory retained", Kind::MemoryRetained,
+                                     "forward saves an f32 input that backward never reads"),
       faulty_product<EmptiesSaved>("empties-saved", "second backward", Kind::MemoryFreedEarly,
                                    "backward frees saved storage despite retain_graph"),
       faulty_product<FreesInput>("frees-input", "caller's tensor", Kind::MemoryFreedEarly,
