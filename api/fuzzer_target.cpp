@@ -1,5 +1,8 @@
-// The libFuzzer target for the registered layer that GRADSMITH_SUBJECT names, or the first.
+// The libFuzzer target for a registered layer: the one that GRADSMITH_SUBJECT names, or else LAYER
+// if the executable is called LAYER_fuzzer, or else the first.
 #include <ATen/Parallel.h>
+
+#include <filesystem>
 
 #include "gradsmith/api/adapter.h"
 #include "gradsmith/fuzz/driver.h"
@@ -7,6 +10,14 @@
 
 namespace gradsmith {
 namespace {
+
+// Fuzzing services start a target with no way to set a variable for it.
+const char* layer_named_by(const std::filesystem::path& executable) {
+  for (const detail::Registration& each : detail::registrations()) {
+    if (executable.filename() == std::string(each.name) + "_fuzzer") return each.name;
+  }
+  return nullptr;
+}
 
 fuzz::Target open_target(const char* name) {
   for (const detail::Registration& each : detail::registrations()) {
@@ -24,8 +35,10 @@ fuzz::Target open_target(const char* name) {
 }  // namespace
 }  // namespace gradsmith
 
-extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  return gradsmith::fuzz::initialize(gradsmith::open_target);
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** argv) {
+  return gradsmith::fuzz::initialize([&](const char* name) {
+    return gradsmith::open_target(name != nullptr ? name : gradsmith::layer_named_by(**argv));
+  });
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
