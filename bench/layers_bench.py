@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import gradsmith
-from planted import DEEP_FAULTS, FAULTS, Fault
+from planted import DEEP_FAULTS, FAULTS
 from planted.base import Layer
 from planted.correct import CORRECT
 from planted.stock import STOCK
@@ -30,9 +30,9 @@ def speed(seconds: float) -> dict[str, Any]:
     }
 
 
-def detection(faults: dict[str, Fault], seconds: float) -> dict[str, Any]:
+def detection(seconds: float) -> dict[str, Any]:
     missed, durations, steady = [], [], 0
-    for name, fault in faults.items():
+    for name, fault in FAULTS.items():
         signatures = set()
         for seed in range(SEEDS):
             start = time.perf_counter()
@@ -44,8 +44,8 @@ def detection(faults: dict[str, Fault], seconds: float) -> dict[str, Any]:
                 missed.append(f"{name}, seed {seed}")
         steady += len(signatures) == 1
     return {
-        "faults": len(faults),
-        "without_reference": sum(not fault.needs_reference for fault in faults.values()),
+        "faults": len(FAULTS),
+        "without_reference": sum(not fault.needs_reference for fault in FAULTS.values()),
         "missed": missed,
         "same_signatures_on_all_seeds": steady,
         "time_over_budget": {"median": statistics.median(durations), "most": max(durations)},
@@ -79,8 +79,7 @@ def alarms(seconds: float) -> dict[str, Any]:
 def main() -> None:
     parts: dict[str, Callable[[float], dict[str, Any]]] = {
         "speed": speed,
-        "detection": partial(detection, FAULTS),
-        "deep": partial(detection, DEEP_FAULTS),
+        "detection": detection,
         "alarms": alarms,
     }
     parser = argparse.ArgumentParser(prog="scripts/bench layers", description=__doc__)

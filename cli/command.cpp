@@ -27,7 +27,7 @@ void list(std::span<const Subject> subjects, bool as_json) {
   nlohmann::ordered_json json;
   for (const Subject& subject : subjects) {
     json["subjects"].push_back({{"name", subject.name}, {"summary", subject.summary}});
-    if (!as_json) fmt::print("{:34}{}\n", subject.name, subject.summary);
+    if (!as_json) fmt::print("{:33} {}\n", subject.name, subject.summary);
   }
   if (as_json) fmt::print("{}\n", json.dump(2));
 }

@@ -105,6 +105,9 @@ class ReferenceLinear final : public Layer {
     Scaling& scaling = *scaling_;
     is_in_scope_ = true;
     const bool records = at::GradMode::is_enabled();
+    // A view from no_grad says that it requires grad, and yet leads nowhere.
+    const bool passes_back =
+        records && rows.requires_grad() && autograd::impl::gradient_edge(rows).is_valid();
     Scaling::Copies x;
     Scaling::Copies w;
     at::Tensor y;
@@ -113,7 +116,7 @@ class ReferenceLinear final : public Layer {
       x = scaling.cast(rows, CastRole::Input, scaling.delayed_scale(CastRole::Input), true,
                        records && weight_.requires_grad(), call);
       w = scaling.cast(weight_, CastRole::Weight, scaling.delayed_scale(CastRole::Weight), true,
-                       records && rows.requires_grad(), call);
+                       passes_back, call);
       latest_ = {x.rows, w.rows.t(), call.accumulation == Accumulation::TensorCores};
       y = x.rows.mm(latest_.right);
       if (bias_.defined()) {

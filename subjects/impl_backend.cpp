@@ -230,6 +230,7 @@ class ImplSession final : public harness::Session {
       for (const Tensor* x : {&rows.codes, &rows.scale, &columns.codes, &columns.scale}) {
         if (!x->defined()) continue;
         present.push_back(x->storage().block());
+        if (!seen_in_cache_.insert(present.back()).second) continue;
         const bool is_first = filled_.emplace(x, linear->weight().storage().version()).second;
         if (is_first || may_move) ever_cached_.insert(present.back());
       }
@@ -250,10 +251,27 @@ class ImplSession final : public harness::Session {
     for (int i = 0; witness_ != nullptr && i < std::ssize(cotangents); ++i) {
       witness_->observe({harness::Aspect::Cotangent, i}, HostMirror().view(cotangents[i]), {});
     }
+    require_own_grads();
     for (Tensor& result : results) {
       if (result.defined()) result = clone(result);
     }
     return results;
+  }
+
+  // Programs cannot write to a `.grad`, as clipping does, so no value would show an alias.
+  void require_own_grads() const {
+    // Looking at all would be quadratic.
+    constexpr size_t kLookedAt = 256;
+    for (size_t id = 0; id < std::min(tensors_.size(), kLookedAt); ++id) {
+      if (!tensors_[id].defined() || !tensors_[id].grad().defined()) continue;
+      const Tensor& grad = tensors_[id].grad();
+      const size_t bytes = grad.numel() * element_size(grad.dtype());
+      // One with a history is part of a graph, which may have saved it.
+      const bool is_shared = grad.is_leaf() && (grad.internals().use_count() > 1 ||
+                                                grad.internals()->storage.use_count() > 1);
+      if (!is_shared && grad.is_dense() && grad.storage().bytes() == bytes) continue;
+      throw std::logic_error(program_.tensors[id].name + ".grad has no storage of its own");
+    }
   }
 
   static void act(const Statement& s, const Tensor& x) {
@@ -316,6 +334,7 @@ class ImplSession final : public harness::Session {
   Tensors tensors_;
   ImplCalls calls_;
   std::vector<std::vector<size_t>> cached_now_;  // blocks, by layer
+  std::set<size_t> seen_in_cache_;
   std::set<size_t> ever_cached_;
   std::set<std::pair<const Tensor*, uint64_t>> filled_;  // a cache's part, and the weight's version
   int newest_tensor_ = -1;

@@ -1,5 +1,7 @@
 #include "gradsmith/subjects/impl_calls.h"
 
+#include <algorithm>
+#include <typeinfo>
 #include <unordered_map>
 
 #include "gradsmith/harness/program/ops.h"
@@ -51,10 +53,14 @@ void show(harness::Witness& witness, int product, impl::Role role, const impl::F
 // Shows the witness a pipeline's values as the program's tensors.
 class InnerWatcher final : public impl::Watcher {
  public:
-  InnerWatcher(harness::Witness& witness, std::vector<int> tensors)
-      : witness_(witness), tensors_(std::move(tensors)) {}
+  InnerWatcher(harness::Witness& witness, std::vector<int> tensors, std::vector<int> fused)
+      : witness_(witness), tensors_(std::move(tensors)), fused_(std::move(fused)) {}
 
   void on_value(size_t index, const Tensor& value) override {
+    // The numbers are the same either way, so only this shows a fuser that has given up.
+    if (!value.is_leaf() && std::ranges::count(fused_, tensors_[index]) > 0) {
+      throw std::logic_error("a value that should stay inside a fused node has a node of its own");
+    }
     observe(Aspect::Inner, index, value);
   }
   void on_gradient(size_t index, const Tensor& grad) override {
@@ -71,6 +77,7 @@ class InnerWatcher final : public impl::Watcher {
 
   harness::Witness& witness_;
   std::vector<int> tensors_;  // by value; -1 for one that is not shown
+  std::vector<int> fused_;
 };
 
 template <class NormLayer>
@@ -139,11 +146,11 @@ class ImplCalls::Lowering {
   Forward finish() && {
     std::shared_ptr<impl::Watcher> watcher;
     if (calls_.witness_ != nullptr && calls_.factories_.shows_inner_tensors)
-      watcher = std::make_shared<InnerWatcher>(*calls_.witness_, std::move(shown_));
+      watcher =
+          std::make_shared<InnerWatcher>(*calls_.witness_, std::move(shown_), std::move(fused_));
     return [pipeline = std::make_shared<const Pipeline>(std::move(pipeline_)), watcher,
-            fusion = calls_.factories_.fusion](const Tensors& inputs) {
-      return pipeline->run(inputs, fusion, watcher);
-    };
+            fusion = call_.options.fuse ? calls_.factories_.fusion : impl::Fusion::Off](
+               const Tensors& inputs) { return pipeline->run(inputs, fusion, watcher); };
   }
 
  private:
@@ -177,6 +184,14 @@ class ImplCalls::Lowering {
     bind(s.results, results, true);
     // The stages are the newest values, and the first result is the last of them.
     std::ranges::copy(s.stages, shown_.end() - std::ssize(s.stages));
+    const impl::Linear& first = *layer.linears[0];
+    if (s.stages.empty() || !call_.options.fuse || !s.options.fp8 ||
+        typeid(first) != typeid(impl::Linear) ||
+        first.fp8_state()->recipe() == impl::Recipe::None) {
+      return;
+    }
+    const bool returns_norm = results.size() > 1;
+    fused_.insert(fused_.end(), s.stages.begin() + (returns_norm ? 1 : 0), s.stages.end() - 1);
   }
 
   void add(const Statement& s) {
@@ -189,7 +204,7 @@ class ImplCalls::Lowering {
           s,
           [&program = calls_.program_, &s](const Tensors& in) { return compute(program, s, in); },
           true);
-    } else if (options.checkpoint || options.mode != call_.options.mode ||
+    } else if (options.checkpoint || !options.fuse || options.mode != call_.options.mode ||
                options.fp8 != call_.options.fp8) {
       add_op(s, in_own_mode(options, calls_.forward_of(s, true)), false);
     } else {
@@ -202,6 +217,7 @@ class ImplCalls::Lowering {
   Pipeline pipeline_;
   std::unordered_map<int, Pipeline::Value> values_;  // by tensor
   std::vector<int> shown_;
+  std::vector<int> fused_;  // the tensors that docs/library.md says are
 };
 
 ImplCalls::ImplCalls(const harness::Program& program, harness::Witness* witness,

@@ -29,3 +29,8 @@ def measure(
         return Timing(None, None, False, 0)
     _, reduce, steps = wanted[0]
     return Timing(spent - sum(triage for _, triage, _ in findings), reduce, True, steps)
+
+
+def warm_up(fault: Fault) -> None:
+    """As the peer does, which leaves out imports and PyTorch's first calls."""
+    measure(fault, 0, 0.05)

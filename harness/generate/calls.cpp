@@ -129,6 +129,7 @@ bool Generator::offer_call(Statement s, size_t results, bool plain) {
   }
   s.options.fp8 = !choices_.percent(style_.plain_call);
   s.options.checkpoint = style_.checkpoint > 0 && choices_.percent(style_.checkpoint);
+  s.options.fuse = style_.unfused == 0 || !choices_.percent(style_.unfused);
   return offer(std::move(s));
 }
 

@@ -204,7 +204,24 @@ void Generator::add_unary(Op op) {
         choices_.percent(5) ? start : choices_.between(std::min(start + 1, extent), extent);
   }
   if (op == Op::Split) s.results.push_back(new_name('t'));
-  offer(std::move(s));
+  const bool disturbs =
+      info(op).is_view && style_.disturbs_views > 0 && choices_.percent(style_.disturbs_views);
+  if (disturbs && choices_.percent(30)) offer({.op = Op::Write, .operands = s.operands});
+  if (offer(std::move(s)) && disturbs) disturb_view(x, usable_.back());
+}
+
+// A view takes its history anew after a write, from its base as that is by then.
+void Generator::disturb_view(int base, int view) {
+  for (int count = choices_.between(1, 3); count > 0; --count) {
+    const Op op = choices_.among(
+        std::array{Op::Write, Op::Write, Op::RequiresGrad, Op::RequiresGrad, Op::DetachInPlace});
+    Statement s{.op = op,
+                .operands = {name_of(op == Op::Write && choices_.percent(30) ? view : base)}};
+    if (op == Op::RequiresGrad) s.options.flag = !model_.requires_grad(base);
+    offer(std::move(s));
+  }
+  if (offer({Op::Sin, {new_name('t')}, {}, {name_of(view)}}))
+    add_pass(Op::Backward, usable_.back());
 }
 
 void Generator::add_effect(Op op) {

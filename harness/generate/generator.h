@@ -54,6 +54,7 @@ class Generator {
 
   void add_binary(Op op);
   void add_unary(Op op);
+  void disturb_view(int base, int view);
   Shape regrouped(const Shape& shape);
   void add_effect(Op op);
   void add_pass(Op op, int root);

@@ -162,15 +162,24 @@ class Restructurer {
     const BlackBox* box = program_.black_box.get();
     const int call = find([](const Statement& s) { return s.op == Op::Call; });
     if (box == nullptr || !box->has_batch() || call < 0) return;
-    const int64_t rows = choices_.percent(70)
+    const bool is_large = choices_.percent(50);
+    const int64_t rows = is_large
                              ? draw_large_batch(choices_, box->largest_batch(), box->batch_multiple)
                              : generator_.pick_batch(*box);
-    const std::vector<Name> operands = statements_[call].operands;
+    int count = is_large || choices_.percent(30) ? 1 : draw_repeats(choices_);
+    for (int i = call; i < size() && count > 0; ++i) {
+      if (statements_[i].op != Op::Call) continue;
+      give_rows(std::vector(statements_[i].operands), rows, *box);
+      --count;
+    }
+  }
+
+  void give_rows(const std::vector<Name>& operands, int64_t rows, const BlackBox& box) {
     for (Statement& s : statements_) {
       if (!s.is_leaf()) continue;
       const size_t input =
           std::ranges::find(operands, s.results[0].text, &Name::text) - operands.begin();
-      if (input >= std::min(operands.size(), box->inputs.size()) || !box->inputs[input].batched)
+      if (input >= std::min(operands.size(), box.inputs.size()) || !box.inputs[input].batched)
         continue;
       if (s.op == Op::Example) s.options.batch = rows;
       if (!s.options.shape.empty()) s.options.shape[0] = rows;

@@ -106,6 +106,13 @@ void Style::add_library_features(Choices& choices) {
   odd_option = sometimes(choices, 25, 60);
   cache = sometimes(choices, 20, 80);
   checkpoint = sometimes(choices, 25, 60);
+  unfused = sometimes(choices, 12, 50);
+  disturbs_views = sometimes(choices, 12, 70);
+  if (disturbs_views > 0) {
+    for (const Op op : {Op::Slice, Op::Transpose, Op::Reshape, Op::Split})
+      ops.insert(ops.end(), 5, op);
+    if (choices.percent(40)) sizes.push_back(1);
+  }
   if (choices.percent(35)) ops.insert(ops.end(), 6, Op::Region);
   if (choices.percent(10)) sizes.push_back(choices.among(std::array{33, 40, 70}));
   if (!choices.percent(2)) return;

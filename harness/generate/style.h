@@ -27,7 +27,8 @@ struct Style {
   uint32_t bf16, odd_layout, odd_fill, odd_scale, odd_rank, odd_mode, plain_call;
   uint32_t trainable, on_parameter;
   uint32_t drops_inputs = 0;
-  uint32_t norm_layer = 0, odd_option = 0, cache = 0, checkpoint = 0;
+  uint32_t norm_layer = 0, odd_option = 0, cache = 0, checkpoint = 0, unfused = 0;
+  uint32_t disturbs_views = 0;
 
  private:
   void add_library_features(Choices& choices);

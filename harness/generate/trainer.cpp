@@ -69,7 +69,12 @@ void Trainer::draw_batches(int64_t rank) {
       batches_.push_back(draw_large_batch(choices_, most, step));
     }
     if (choices_.percent(50)) std::ranges::reverse(batches_);
+  } else if (box_ != nullptr && choices_.percent(40)) {
+    // An expert gets no rows at times, and the end of an epoch one.
+    batches_.insert(batches_.begin(), step * choices_.among(std::array{0, 0, 1}));
   }
+  // Data sorted by length comes in runs of one size.
+  if (batches_.size() <= 4 && choices_.percent(35)) batch_run_ = draw_count(100);
   if (const int64_t rows = std::ranges::max(batches_); rows > kLargestSmallBatch) {
     budget_ = static_cast<int>(std::min<int64_t>(budget_, 4 + kRowBudget / rows));
   }
@@ -87,7 +92,7 @@ void Trainer::draw_schedule() {
   order_ = static_cast<Order>(choices_.below(3));
   roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(5));
   generator_.style_.trainable = choices_.among(std::to_array<uint32_t>({100, 100, 100, 0, 50}));
-  skip_ = sometimes(15, 40);
+  skip_ = sometimes(15, choices_.among(std::array{40, 90}));
   late_zero_ = sometimes(15, 50);
   reuse_ = sometimes(20, 90);
   drop_ = sometimes(30, 100);
@@ -99,8 +104,9 @@ void Trainer::draw_schedule() {
 
 std::vector<Name> Trainer::next_inputs() {
   if (!last_inputs_.empty() && choices_.percent(reuse_)) return last_inputs_;
-  const int64_t batch = takes_batches_in_turn_ ? batches_[batches_taken_++ % batches_.size()]
-                                               : choices_.among(batches_);
+  const int64_t batch = takes_batches_in_turn_
+                            ? batches_[batches_taken_++ / batch_run_ % batches_.size()]
+                            : choices_.among(batches_);
   last_inputs_.clear();
   const std::vector<int64_t> features = generator_.program().layers[0].signature.input_features;
   for (size_t position = 0; position < features.size(); ++position) {
@@ -197,7 +203,10 @@ void Trainer::validate() {
   const Mode mode =
       choices_.among(std::array{Mode::NoGrad, Mode::NoGrad, Mode::Inference, Mode::Grad});
   if (in_eval) act(Op::Train, false);
-  for (int i = 0; i < validations_ && budget_ > 0; ++i) forward(next_inputs(), mode);
+  for (int i = 0; i < validations_ && budget_ > 0; ++i) {
+    std::vector<Name> outputs = forward(next_inputs(), mode);
+    if (choices_.percent(drop_)) generator_.offer({.op = Op::Del, .operands = std::move(outputs)});
+  }
   if (in_eval) act(Op::Train, true);
 }
 

@@ -47,7 +47,8 @@ class Trainer {
 
   std::vector<int64_t> batches_;
   bool takes_batches_in_turn_ = true;
-  int depth_ = 1;  // microbatches in flight
+  size_t batch_run_ = 1;  // calls for each turn
+  int depth_ = 1;         // microbatches in flight
   int per_step_ = 1;
   int repeats_ = 1;  // of each backward
   int chain_ = 1;    // calls in one microbatch

@@ -81,6 +81,7 @@ class Foresight {
     uint32_t streak = 0;  // the run of like calls before it
     int64_t in_flight = 0;
     bool had_gradient = false;
+    uint32_t batch_run = 0;  // the run of another batch size before it
     int64_t passes = 0;
   };
 
@@ -149,11 +150,17 @@ class Foresight {
     const bool switches = event != last_call_;
     const uint32_t streak =
         switches && streak_ > 0 ? bucket(streak_) << 4 | static_cast<uint32_t>(last_call_) : 0;
-    calls_[index] = {event, counts_, streak, std::ssize(in_flight_), has_gradient_};
+    const int64_t rows = rows_of(program_, s);
+    // Empty, single rows, larger or smaller.
+    const uint32_t was = last_rows_ < 2 ? last_rows_ : last_rows_ > rows ? 2 : 3;
+    const bool ends_a_run = rows != last_rows_ && batch_run_ > 1;
+    const uint32_t batch_run = ends_a_run ? bucket(batch_run_) << 2 | was : 0;
+    calls_[index] = {event, counts_, streak, std::ssize(in_flight_), has_gradient_, batch_run};
+    batch_run_ = std::exchange(last_rows_, rows) == rows ? batch_run_ + 1 : 1;
     switches_ += switches ? 1 : 0;
     streak_ = switches ? 1 : streak_ + 1;
     last_call_ = event;
-    batches_.insert(rows_of(program_, s));
+    batches_.insert(rows);
   }
 
   void observe_pass(const Statement& s, int oldest, int newest) {
@@ -174,6 +181,7 @@ class Foresight {
         size(rows),
         *batches_.rbegin() > rows ? 1 + size(*batches_.rbegin()) : 0,
         call.streak,
+        call.batch_run,
         static_cast<uint32_t>(Event::Call) - static_cast<uint32_t>(call.event),
         static_cast<uint32_t>(model_.states_of(oldest).to_ulong() >> 1),
         (is_partial ? 1U : 0U) + (oldest != newest ? 2U : 0U),
@@ -207,6 +215,8 @@ class Foresight {
   Event last_call_ = Event::Call;
   int64_t streak_ = 0;    // of calls like the last
   int64_t switches_ = 0;  // from one kind of call to another
+  int64_t last_rows_ = -1;
+  int64_t batch_run_ = 0;  // calls in a row with that many
   std::bitset<kFeatureCount> has_;
   Features features_;
 };

@@ -55,6 +55,7 @@ void check_special_operands(const Program& program, const Statement& s) {
 void check_is_plain(const Statement& s) {
   if (s.region) std::ranges::for_each(s.region->body, check_is_plain);
   if (s.options.checkpoint) throw StatementError("a compiler has no checkpoint", "checkpoint");
+  if (!s.options.fuse) throw StatementError("a compiler decides for itself what to fuse", "fuse");
   if (s.op == Op::LayerNormLinear || s.op == Op::LayerNormMlp ||
       (s.op == Op::Linear && s.options.recipe != Recipe::None)) {
     throw StatementError("the only layer that a compiler has is linear(..., recipe=none)");
@@ -145,6 +146,8 @@ void Builder::check_support(const Statement& s) const {
         "region and checkpoint need a built-in subject; with your own, put them inside the layer",
         s.op == Op::Region ? "" : "checkpoint");
   }
+  if (box != nullptr && !s.options.fuse)
+    throw StatementError("fuse needs a built-in subject", "fuse");
   if (s.op == Op::Subject && (!subject_layer_ || (box != nullptr && box->is_compiler))) {
     throw StatementError("this subject has no subject() layer; choose one with --subject",
                          "subject");

@@ -129,6 +129,7 @@ constexpr Field kReturnNorm = word<&Options::return_norm, kBools>("return_norm")
 constexpr Field kMode = word<&Options::mode, kModes>("mode");
 constexpr Field kCheckpoint = word<&Options::checkpoint, kBools>("checkpoint");
 constexpr Field kFp8 = word<&Options::fp8, kBools>("fp8");
+constexpr Field kFuse = word<&Options::fuse, kBools>("fuse");
 constexpr Field kStart = exact<&Options::start>("start", true, kWhole);
 constexpr Field kEnd = exact<&Options::end>("end", true, kWhole);
 constexpr Field kDim = exact<&Options::dim>("dim", false, kWhole);

@@ -234,7 +234,7 @@ std::span<const OpInfo> all_ops() {
     {Op::Linear, "linear", Takes::Nothing,
      {&kIn, &kOut, &kBias, &kRecipe, &kSeed, &kMargin, &kHistory, &kAmax, &kCache}},
     {Op::Subject, "subject", Takes::Nothing, {&kSeed}},
-    {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8}, "", layer_outputs},
+    {Op::Call, "call", Takes::Tensors, {&kMode, &kCheckpoint, &kFp8, &kFuse}, "", layer_outputs},
     {Op::Add, "add", Takes::TwoTensors, {}, "{0} + {1}", elementwise},
     {Op::Sub, "sub", Takes::TwoTensors, {}, "{0} - {1}", elementwise},
     {Op::Mul, "mul", Takes::TwoTensors, {}, "{0} * {1}", elementwise, Saves::OtherOperand},

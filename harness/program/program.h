@@ -71,6 +71,7 @@ struct Options {
   bool return_norm = false;
   Mode mode = Mode::Grad;
   bool checkpoint = false;
+  bool fuse = true;
   bool fp8 = true;
 
   int64_t start = 0;

@@ -140,6 +140,7 @@ class Simplifier {
       if (s.op != Op::Call) continue;
       s.options.mode = std::max(s.options.mode, statement_.options.mode);
       s.options.fp8 = s.options.fp8 && statement_.options.fp8;
+      s.options.fuse = s.options.fuse && statement_.options.fuse;
       s.options.checkpoint = s.options.checkpoint || statement_.options.checkpoint;
     }
     Statements& candidate = candidates_.emplace_back(statements_);

@@ -17,12 +17,14 @@ class ClearsSaved final : public Fp8Product {
 
   void save(ForwardContext& context, const Operands& operands) override {
     Fp8Product::save(context, operands);
-    wrapper_ = operands;
+    if (!kRepaired) wrapper_ = operands;
   }
-  Operands load(const BackwardContext& /*context*/) const override { return wrapper_; }
+  Operands load(const BackwardContext& context) const override {
+    return kRepaired ? Fp8Product::load(context) : wrapper_;
+  }
   Tensors backward(const BackwardContext& context, const Tensors& grads) const override {
     Tensors result = Fp8Product::backward(context, grads);
-    if (!kRepaired || !graph_is_retained()) wrapper_ = {};
+    wrapper_ = {};
     return result;
   }
 

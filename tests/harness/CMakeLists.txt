@@ -1,13 +1,13 @@
 gradsmith_test(language_tests
-  SOURCES explorer_test.cpp model_test.cpp parse_test.cpp reducer_test.cpp
+  SOURCES explorer_test.cpp guide_test.cpp model_test.cpp parse_test.cpp reducer_test.cpp
   LIBRARIES gradsmith_harness)
 
 gradsmith_test(harness_tests
-  SOURCES check_test.cpp demo_test.cpp isolation_test.cpp property_test.cpp
+  SOURCES check_test.cpp demo_test.cpp isolation_test.cpp library_check_test.cpp property_test.cpp
   LIBRARIES gradsmith_subjects rapidcheck)
 
 gradsmith_test(command_tests
-  SOURCES command_test.cpp
+  SOURCES campaign_test.cpp command_test.cpp
   LIBRARIES gradsmith_kernels nlohmann_json::nlohmann_json)
 target_compile_definitions(command_tests PRIVATE GRADSMITH_COMMAND="$<TARGET_FILE:gradsmith>")
 add_dependencies(command_tests gradsmith)

@@ -1,20 +1,10 @@
 // The built command, as a user runs it.
-#include <gtest/gtest.h>
-#include <nlohmann/json.hpp>
-#include <sys/wait.h>
-
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
-#include <string>
+#include "command.h"
 
 #include "gradsmith/kernels/cpu/variants.h"
 
+namespace gradsmith::testing_command {
 namespace {
-
-namespace fs = std::filesystem;
-using nlohmann::json;
 
 const char* const kRetained =
     "layer fc = linear(4, 4)\n"
@@ -23,43 +13,6 @@ const char* const kRetained =
     "y = fc(x)\n"
     "backward(y, retain_graph=true)\n"
     "backward(y)\n";
-
-class Command : public testing::Test {
- protected:
-  void SetUp() override {
-    std::string name = fs::temp_directory_path() / "gradsmith-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    fs::current_path(folder_ = name);
-  }
-  void TearDown() override {
-    fs::current_path(folder_.parent_path());
-    fs::remove_all(folder_);
-  }
-
-  static std::string read(const fs::path& path) {
-    std::ostringstream text;
-    text << std::ifstream(path).rdbuf();
-    return text.str();
-  }
-
-  int run(const std::string& arguments, const std::string& wrapper = "") {
-    const std::string line = wrapper + "'" GRADSMITH_COMMAND "' " + arguments + " >stdout 2>stderr";
-    const int status = std::system(line.c_str());
-    out_ = read("stdout");
-    err_ = read("stderr");
-    return WEXITSTATUS(status);
-  }
-
-  json report_without_time() const {
-    json report = json::parse(out_);
-    report.erase("seconds");
-    return report;
-  }
-
-  fs::path folder_;
-  std::string out_;
-  std::string err_;
-};
 
 TEST_F(Command, ACleanRunIsQuietInAPipe) {
   EXPECT_EQ(run("fuzz --time 0.5"), 0);
@@ -85,7 +38,7 @@ TEST_F(Command, TheSeedAndRunCountDecideTheReport) {
   EXPECT_EQ(run(fuzz + "--seed 5"), 1);
   const json first = report_without_time();
   EXPECT_EQ(first["programs"], 150);
-  EXPECT_EQ(first["findings"][0]["kind"], "error.unexpected");
+  EXPECT_NE(first["findings"].dump().find("error.unexpected"), std::string::npos);
   run(fuzz + "--seed 5 --jobs 3");
   EXPECT_EQ(report_without_time(), first);
   run(fuzz + "--seed 6");
@@ -146,7 +99,7 @@ TEST_F(Command, ReducePrintsAProgramThatStillFails) {
 
 TEST_F(Command, SavedFindingsReplay) {
   EXPECT_EQ(run("fuzz --runs 50 --subject demo:shared-release --out found/here"), 1);
-  EXPECT_EQ(run("replay found --subject demo:shared-release --json"), 1);
+  EXPECT_EQ(run("replay found/here/*.grad --subject demo:shared-release --json"), 1);
   EXPECT_EQ(json::parse(out_)["verdicts"]["pass"], 0);
   EXPECT_EQ(run("replay found --subject demo:shared-release:fixed"), 0);
 }
@@ -156,7 +109,7 @@ TEST_F(Command, AnInterruptedRunKeepsItsFindings) {
                 "timeout --foreground --preserve-status --signal INT 5 "),
             1);
   EXPECT_TRUE(out_.ends_with("; interrupted\n")) << out_;
-  EXPECT_FALSE(fs::is_empty("found"));
+  EXPECT_EQ(run("replay found/*.grad --subject demo:keeps-fp8-data"), 1) << err_;
 }
 
 TEST_F(Command, APassSaysWhatWasRefused) {
@@ -208,3 +161,4 @@ TEST_F(Command, SubjectsAreListed) {
 }
 
 }  // namespace
+}  // namespace gradsmith::testing_command

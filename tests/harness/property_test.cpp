@@ -108,11 +108,18 @@ ImplLayers faulty(const std::string& name) {
   return std::ranges::find(demos, name, &subjects::demo::Demo::name)->faulty;
 }
 
+void forbid_fusion(Statement& s) {
+  s.options.fuse = false;
+  std::ranges::for_each(s.inlined, forbid_fusion);
+}
+
 auto fusion_changes_nothing(const ImplLayers& fused) {
   return [fused](uint64_t seed) {
     const Program program = program_with(
         seed, [](const Statement& s) { return !s.inlined.empty() || !s.stages.empty(); });
-    const Trace unfused = trace_of(program, {.fusion = impl::Fusion::Off}, seed);
+    Program apart = program;
+    for (Statement& s : apart.statements) forbid_fusion(s);
+    const Trace unfused = trace_of(apart, {}, seed);
     assert_same_bits(program, trace_of(program, fused, seed), unfused);
   };
 }

@@ -84,7 +84,7 @@ def test_a_breakdown_is_a_reduced_finding(run, name, kind):
 
 def test_a_finding_goes_from_fuzz_to_replay_repro_and_known(run, tmp_path):
     assert run("fuzz", "leaky", "--runs", 20, "--out", "found").returncode == 1
-    (file,) = (tmp_path / "found").iterdir()
+    (file,) = (tmp_path / "found").glob("*.grad")
     assert "module.last" in run("replay", "leaky", "found").stdout
     assert "only the layer held" in script_error(
         run("repro", "leaky", file, "--lang", "python").stdout
