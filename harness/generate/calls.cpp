@@ -38,7 +38,7 @@ void Generator::draw_options(Statement& layer) {
   options.recipe = choices_.among(style_.recipes);
   options.cache = options.recipe != Recipe::None && choices_.percent(style_.cache);
   if (options.recipe == Recipe::Delayed && choices_.percent(style_.odd_option)) {
-    options.margin = choices_.among(std::array{0, 1, 3});
+    options.margin = choices_.among(std::array{0, 1, 3, 32});
     options.history = choices_.among(std::array{1, 2, 3, 16});
     options.amax = choices_.percent(50) ? AmaxRule::MostRecent : AmaxRule::Max;
   }

@@ -67,7 +67,8 @@ Program ProgramSequence::at(int64_t position, size_t known) {
 Program ProgramSequence::deep(int64_t rank, size_t known) const {
   SeededChoices choices(~seed_, rank);
   const auto trained = [&] { return Trainer(choices, subject_layer_, rank).write(); };
-  if (known == 0) return trained();
+  // Some are left to chance, for the faults that no feature foresees.
+  if (known == 0 || rank % 3 == 0) return trained();
   Program best;
   double best_score = -1;
   const auto consider = [&](Program candidate) {

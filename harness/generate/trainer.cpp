@@ -228,11 +228,17 @@ Program Trainer::write() && {
     if (choices_.percent(validation_)) validate();
     if (choices_.percent(freezing_)) freeze_or_thaw();
     run_microbatches();
-    if (budget_ <= 0) return std::move(generator_).finish();
+    if (budget_ <= 0) break;
     act(Op::Step);
     if (choices_.percent(zero_)) act(Op::ZeroGrad);
     if (choices_.percent(new_phase_)) draw_schedule();
   }
+  if (validation_ + interruption_ > 0) {
+    act(Op::Step);
+    budget_ = 1;
+    validate();
+  }
+  return std::move(generator_).finish();
 }
 
 }  // namespace gradsmith::harness

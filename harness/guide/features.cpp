@@ -161,6 +161,11 @@ class Foresight {
     streak_ = switches ? 1 : streak_ + 1;
     last_call_ = event;
     batches_.insert(rows);
+    // No pass will come for this call, yet its output can be wrong.
+    if (event > Event::UnrecordedCall || !switches) return;
+    std::vector<uint32_t> facts;
+    for (const int64_t count : counts_) facts.push_back(bucket(count));
+    add_facts(event, facts);
   }
 
   void observe_pass(const Statement& s, int oldest, int newest) {
@@ -191,13 +196,19 @@ class Foresight {
       facts.push_back(bucket(counts_[event]));
       facts.push_back(bucket(counts_[event] - call.before[event]));
     }
-    // A count of zero is the rule, and says nothing.
+    add_facts(Event::Pass, facts);
+  }
+
+  // Alone and in pairs. A count of zero is the rule, and says nothing.
+  void add_facts(Event at, const std::vector<uint32_t>& facts) {
+    const uint64_t when = static_cast<uint64_t>(at) << 52;
+    const uint64_t weight = at == Event::Pass ? kWeightOfOneFact : 1;
     for (uint64_t i = 0; i < facts.size(); ++i) {
       if (facts[i] == 0) continue;
-      for (uint64_t copy = 0; copy < kWeightOfOneFact; ++copy)
-        add(uint64_t{2} << 48 | i << 40 | copy << 32 | facts[i]);
+      for (uint64_t copy = 0; copy < weight; ++copy)
+        add(when | uint64_t{2} << 48 | i << 40 | copy << 32 | facts[i]);
       for (uint64_t j = i + 1; j < facts.size(); ++j) {
-        if (facts[j] != 0) add(i << 40 | j << 32 | facts[i] << 16 | facts[j]);
+        if (facts[j] != 0) add(when | i << 40 | j << 32 | facts[i] << 16 | facts[j]);
       }
     }
   }

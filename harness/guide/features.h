@@ -13,7 +13,8 @@ using Features = std::vector<uint16_t>;
 inline constexpr size_t kFeatureCount = size_t{1} << 16;
 
 // How deep a history goes: the counts that a layer could keep, as they stand together at each
-// backward, and the order of its latest events. Needs no run, so programs can be chosen by it.
+// backward and validation, and the order of its latest events. Needs no run, so programs can be
+// chosen by it.
 Features foresee(const Program& program);
 
 // Of running a program, in small statements.
