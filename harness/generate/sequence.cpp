@@ -42,6 +42,14 @@ ProgramSequence::ProgramSequence(uint64_t seed, const SubjectLayer& subject_laye
     : seed_(seed), subject_layer_(subject_layer), explorer_(subject_layer, kOpeningDepth) {}
 
 Program ProgramSequence::at(int64_t position, size_t known) {
+  Program program = draw(position, known);
+  // Every statement can be turned down, as when the layer drawn is too large. That has no text.
+  for (uint64_t retry = 1; program.size() == 0; ++retry)
+    program = nth_program(seed_ + retry, position, subject_layer_);
+  return program;
+}
+
+Program ProgramSequence::draw(int64_t position, size_t known) {
   const int64_t openings = (position + 1) / 2;
   while (std::ssize(opening_) < openings) {
     std::optional<Program> program = explorer_.next();

@@ -21,6 +21,7 @@ class ProgramSequence {
   Corpus& corpus() { return corpus_; }
 
  private:
+  Program draw(int64_t position, size_t known);
   Program deep(int64_t rank, size_t known) const;
 
   uint64_t seed_;

@@ -65,18 +65,19 @@ void Trainer::draw_batches(int64_t rank) {
     if (choices_.percent(60)) std::ranges::reverse(batches_);
   } else if (choices_.percent(45)) {
     const int64_t most = std::min(130 + 50 * rank, largest);
-    for (int i = choices_.between(1, 3); i > 0; --i) {
+    for (int i = choices_.between(1, 5); i > 0; --i) {
       batches_.push_back(draw_large_batch(choices_, most, step));
     }
     if (choices_.percent(50)) std::ranges::reverse(batches_);
   } else if (box_ != nullptr && choices_.percent(40)) {
     // An expert gets no rows at times, and the end of an epoch one.
     batches_.insert(batches_.begin(), step * choices_.among(std::array{0, 0, 1}));
+    batch_run_ = draw_count(70);
   }
   // Data sorted by length comes in runs of one size.
-  if (batches_.size() <= 4 && choices_.percent(35)) batch_run_ = draw_count(100);
+  if (batch_run_ == 1 && batches_.size() <= 4) batch_run_ = draw_count(25);
   if (const int64_t rows = std::ranges::max(batches_); rows > kLargestSmallBatch) {
-    budget_ = static_cast<int>(std::min<int64_t>(budget_, 4 + kRowBudget / rows));
+    budget_ = static_cast<int>(std::min<int64_t>(budget_, 6 + kRowBudget / rows));
   }
 }
 
@@ -93,6 +94,7 @@ void Trainer::draw_schedule() {
   roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(5));
   generator_.style_.trainable = choices_.among(std::to_array<uint32_t>({100, 100, 100, 0, 50}));
   skip_ = sometimes(15, choices_.among(std::array{40, 90}));
+  surprise_ = sometimes(50, 15);
   late_zero_ = sometimes(15, 50);
   reuse_ = sometimes(20, 90);
   drop_ = sometimes(30, 100);
@@ -104,9 +106,9 @@ void Trainer::draw_schedule() {
 
 std::vector<Name> Trainer::next_inputs() {
   if (!last_inputs_.empty() && choices_.percent(reuse_)) return last_inputs_;
-  const int64_t batch = takes_batches_in_turn_
-                            ? batches_[batches_taken_++ / batch_run_ % batches_.size()]
-                            : choices_.among(batches_);
+  int64_t batch = takes_batches_in_turn_ ? batches_[batches_taken_++ / batch_run_ % batches_.size()]
+                                         : choices_.among(batches_);
+  if (box_ != nullptr && choices_.percent(surprise_ / 2)) batch = generator_.pick_batch(*box_);
   last_inputs_.clear();
   const std::vector<int64_t> features = generator_.program().layers[0].signature.input_features;
   for (size_t position = 0; position < features.size(); ++position) {
@@ -164,10 +166,11 @@ void Trainer::start_microbatch() {
 }
 
 void Trainer::finish_microbatch() {
+  const Order order = choices_.percent(surprise_) ? Order::Any : order_;
   const auto chosen =
-      in_flight_.begin() + (order_ == Order::Oldest   ? 0
-                            : order_ == Order::Newest ? std::ssize(in_flight_) - 1
-                                                      : choices_.below(in_flight_.size()));
+      in_flight_.begin() + (order == Order::Oldest   ? 0
+                            : order == Order::Newest ? std::ssize(in_flight_) - 1
+                                                     : choices_.below(in_flight_.size()));
   const std::vector<Name> outputs = std::move(*chosen);
   in_flight_.erase(chosen);
   if (choices_.percent(skip_)) {
@@ -182,7 +185,8 @@ void Trainer::finish_microbatch() {
   std::vector<Name> roots = outputs;
   if (roots_ != Roots::All) roots = {roots_ == Roots::Any ? choices_.among(outputs) : outputs[0]};
   for (size_t i = 1; roots_ == Roots::Each && i < outputs.size(); ++i) backward({outputs[i]}, true);
-  for (int i = 1; i < repeats_ && budget_ > 0; ++i) backward(roots, true);
+  const int repeats = repeats_ + (choices_.percent(surprise_ / 2) ? 1 : 0);
+  for (int i = 1; i < repeats && budget_ > 0; ++i) backward(roots, true);
   backward(roots, false);
   if (choices_.percent(drop_)) generator_.offer({.op = Op::Del, .operands = outputs});
 }

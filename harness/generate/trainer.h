@@ -57,8 +57,8 @@ class Trainer {
   Roots roots_ = Roots::All;
   // In percent.
   uint32_t reuse_ = 0, drop_ = 0, zero_ = 0, validation_ = 0, interruption_ = 0, freezing_ = 0;
-
   uint32_t skip_ = 0, late_zero_ = 0, new_phase_ = 0;
+  uint32_t surprise_ = 0;  // a layer that has adapted to the routine fails when that breaks
 
   size_t batches_taken_ = 0;
   std::vector<Name> last_inputs_;

@@ -182,6 +182,7 @@ class Foresight {
         bucket(switches_),
         bucket(call.in_flight),
         bucket(overtaken),
+        overtaken > 0 ? bucket(in_order_) : 0,
         bucket(std::ssize(batches_) - 1),
         size(rows),
         *batches_.rbegin() > rows ? 1 + size(*batches_.rbegin()) : 0,
@@ -197,6 +198,7 @@ class Foresight {
       facts.push_back(bucket(counts_[event] - call.before[event]));
     }
     add_facts(Event::Pass, facts);
+    if (in_flight_.size() > 1) in_order_ = overtaken > 0 ? 0 : in_order_ + 1;
   }
 
   // Alone and in pairs. A count of zero is the rule, and says nothing.
@@ -226,6 +228,7 @@ class Foresight {
   Event last_call_ = Event::Call;
   int64_t streak_ = 0;    // of calls like the last
   int64_t switches_ = 0;  // from one kind of call to another
+  int64_t in_order_ = 0;  // passes in a row for the oldest of several graphs
   int64_t last_rows_ = -1;
   int64_t batch_run_ = 0;  // calls in a row with that many
   std::bitset<kFeatureCount> has_;

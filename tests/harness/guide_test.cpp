@@ -76,6 +76,16 @@ TEST(Guidance, ReachesMoreThanChanceDoes) {
   EXPECT_GT(features_reached(true), features_reached(false));
 }
 
+TEST(Guidance, EveryProgramHasAText) {
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    ProgramSequence sequence(seed, {});
+    for (int64_t position = 0; position < 3000; ++position) {
+      const std::string text = to_text(sequence.at(position, sequence.corpus().size()));
+      ASSERT_NO_THROW(sequence.corpus().offer({text, foresee(parse(text))})) << text;
+    }
+  }
+}
+
 TEST(Guidance, AProgramDependsOnNoResultOfItsOwnRoundOrTheOneBefore) {
   for (int64_t position = 1; position < 100'000; ++position) {
     ASSERT_GE(corpus_boundary(position), corpus_boundary(position - 1));

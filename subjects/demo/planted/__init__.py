@@ -1,6 +1,6 @@
 """Planted faults in plain PyTorch: real faulty layers, each with a repaired twin."""
 
-from planted import caches, data, deep, flags, graphs, memory, overwrites, second_backward
+from planted import caches, compound, data, deep, flags, graphs, memory, overwrites, second_backward
 from planted.base import DEEP_FAULTS, FAULTS, Fault
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "FAULTS",
     "Fault",
     "caches",
+    "compound",
     "data",
     "deep",
     "flags",
