@@ -33,7 +33,7 @@ def median_to_find(timings: Iterable[Timing]) -> float | None:
     return None if median == math.inf else median
 
 
-def summary(timings: Timings) -> dict[str, Any]:
+def summary(timings: Timings, limit: float) -> dict[str, Any]:
     found = [each for each in timings.values() if each.find is not None]
     reductions = [each.reduce for each in found if each.reduce is not None]
     names = dict.fromkeys(name for name, _ in timings)
@@ -41,6 +41,7 @@ def summary(timings: Timings) -> dict[str, Any]:
         "runs": len(timings),
         "missed": [f"{n}, seed {seed}" for (n, seed), each in timings.items() if each.find is None],
         "median_to_find": median_to_find(timings.values()),
+        "mean_to_find": statistics.mean(each.find or limit for each in timings.values()),
         "longest_to_find": max((each.find or 0 for each in found), default=None),
         "median_to_reduce": statistics.median(reductions) if reductions else None,
         "reductions_cut_off": sum(not each.is_reduced for each in found),
@@ -64,7 +65,7 @@ def against_peer(faults: dict[str, Fault], seeds: int, seconds: float) -> dict[s
         gradsmith=partial(race.measure, seconds=seconds),
         hypothesis=partial(peer.measure, find_limit=seconds, reduce_limit=seconds),
     )
-    ours, theirs = summary(timings["gradsmith"]), summary(timings["hypothesis"])
+    ours, theirs = (summary(timings[side], seconds) for side in ("gradsmith", "hypothesis"))
     return {
         "find_ratio": ratio(theirs["median_to_find"], ours["median_to_find"]),
         "reduce_ratio": ratio(theirs["median_to_reduce"], ours["median_to_reduce"]),
@@ -78,11 +79,7 @@ def against_unguided(faults: dict[str, Fault], seeds: int, seconds: float) -> di
         return race.measure(fault, seed, seconds, fault.needs_reference, fault.kind, is_guided)
 
     timings = run(faults, seeds, guided=partial(measure, True), unguided=partial(measure, False))
-    return {
-        side: summary(each)
-        | {"mean_to_find": statistics.mean(x.find or seconds for x in each.values())}
-        for side, each in timings.items()
-    }
+    return {side: summary(each, seconds) for side, each in timings.items()}
 
 
 def main() -> None:

@@ -15,8 +15,9 @@ from detection.sides import Sides
 from planted import Fault
 
 MODES = {"grad": torch.enable_grad, "no_grad": torch.no_grad, "inference": torch.inference_mode}
-UNARY = {"sin": torch.sin, "relu": torch.relu, "clone": torch.clone, "sum": torch.sum}
-BINARY = {"mul": torch.mul, "add": torch.add}
+Operations = dict[str, Callable[..., Tensor]]
+UNARY: Operations = {"sin": torch.sin, "relu": torch.relu, "clone": torch.clone, "sum": torch.sum}
+BINARY: Operations = {"mul": torch.mul, "add": torch.add}
 
 
 class Input(NamedTuple):
@@ -255,4 +256,4 @@ class Machine(RuleBasedStateMachine):
         x = pick(self.trainable(), age)
         for side in (x.actual, x.expected):
             if side.requires_grad:
-                side.register_hook(lambda grad: None if grad is None else grad * 2)
+                side.register_hook(lambda grad: None if grad is None else grad * 2)  # type: ignore[no-untyped-call]

@@ -2,11 +2,10 @@
 
 import time
 
+from detection.peer import Timing
 from gradsmith import _core, _host
 from gradsmith._layer import Layer
 from planted import Fault
-
-from detection.peer import Timing
 
 
 def measure(

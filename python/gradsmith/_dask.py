@@ -47,7 +47,7 @@ def _submit_all(
     client: Any, command: Command, parent: socket.socket, shards: queue.Queue[_Shard | Exception]
 ) -> None:
     # A chain of tasks, so that Dask can make it again if the workers that held it die.
-    corpus: Future | list[bytes] = []
+    corpus: Future[list[bytes]] | list[bytes] = []
     try:
         while (message := receive(parent)) is not None:
             if message.startswith(b"c"):

@@ -1,4 +1,4 @@
-"""What a Dask worker runs: it hands each shard to a `gradsmith` process that it keeps for the run."""
+"""What a Dask worker runs: it hands each shard to a `gradsmith` process, kept for the run."""
 
 import os
 import socket
@@ -56,7 +56,7 @@ class _Server:
         with theirs:
             self.process = subprocess.Popen(
                 [*program, *command.arguments],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self.log,
                 stderr=self.log,
                 cwd=command.folder if os.path.isdir(command.folder) else None,

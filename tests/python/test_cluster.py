@@ -31,9 +31,9 @@ class Cluster:
 
     def start(self, role, *options):
         common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        common += ["--scheduler-file", "scheduler.json"]
         process = subprocess.Popen(
-            [sys.executable, "-m", "dask", role, *common, *options]
-            + ["--scheduler-file", "scheduler.json"],
+            [sys.executable, "-m", "dask", role, *common, *options],
             cwd=self.folder,
             stderr=subprocess.DEVNULL,
         )

@@ -131,7 +131,7 @@ class FreesASlotTwice(Staged):
             self.free.append(ctx.slot)
 
     def wgrad(self, ctx: Any, grad: Tensor, x: Tensor) -> Tensor | None:
-        return grad.t() @ x * ctx.factor
+        return grad.t() @ x * float(ctx.factor)
 
 
 @deep("phases", "value.output", traits=CACHING)
@@ -175,7 +175,10 @@ class SumsThePartialsOfALargerBatch(Staged):
     def wgrad(self, ctx: Any, grad: Tensor, x: Tensor) -> Tensor | None:
         if len(x) <= 192:
             return grad.t() @ x
-        tiles = [g.t() @ rows for g, rows in zip(grad.split(192), x.split(192), strict=True)]
+        tiles = [
+            g.t() @ rows
+            for g, rows in zip(torch.split(grad, 192), torch.split(x, 192), strict=True)
+        ]
         if not self.repaired:
             self.partials[: len(tiles)] = [tile.detach() for tile in tiles]
             tiles += self.partials[len(tiles) :]
@@ -208,7 +211,7 @@ class AssumesASteadyPipeline(Staged):
         del self.pending[ctx.call]
 
     def wgrad(self, ctx: Any, grad: Tensor, x: Tensor) -> Tensor | None:
-        return grad.t() @ x * ctx.factor
+        return grad.t() @ x * float(ctx.factor)
 
 
 @deep("phases", "value.grad", traits=CACHING)
