@@ -24,6 +24,10 @@ gradsmith_library(impl
   tensor.cpp)
 target_link_libraries(gradsmith_impl PUBLIC gradsmith_kernels)
 gradsmith_fuzz_coverage(gradsmith_impl)
+if(GRADSMITH_HARNESS)
+  # A bad index then stops in the library, and is not blamed on what next touches the heap.
+  target_compile_definitions(gradsmith_impl PRIVATE _GLIBCXX_ASSERTIONS)
+endif()
 target_compile_features(gradsmith_impl PUBLIC cxx_std_20)
 add_library(gradsmith::impl ALIAS gradsmith_impl)
 

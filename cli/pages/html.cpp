@@ -108,6 +108,10 @@ void add_figures(xml_node section, const ReportedFinding& found, const harness::
   add(heading, "span", {{"class", "oracle"}}, "■ oracle");
   draw_memory(add(section, "figure"), found, profile_memory(found.program, subject, patience));
   const bool is_self = subject.black_box() != nullptr && !subject.black_box()->has_reference;
+  if (subject.black_box() == nullptr) {
+    add(section, "p", {{"class", "aside"}},
+        "The oracle works in f32, and keeps each layer's latest operands for its bounds.");
+  }
   add(section, "p", {{"class", "aside"}},
       is_self ? "The oracle is fresh instances, which keep every graph, so its bytes do not fall "
                 "at a backward."

@@ -90,7 +90,9 @@ Result Worker::broke_down(Kind kind, const Order& order) {
   if (kind == Kind::Hang) cause = fmt::format("made no progress for {:g} s", patience_.count());
   if (!progress_->in_subject) {
     throw std::runtime_error(
-        fmt::format("outside the subject, a worker {} on this program:\n{}", cause, program));
+        fmt::format("outside the subject, a worker {}. A subject that writes out of bounds can "
+                    "cause that too. The program:\n{}",
+                    cause, program));
   }
   Judgement judgement{.findings = {{.kind = kind,
                                     .statement = progress_->statement,
