@@ -20,6 +20,9 @@ CLI::Validator number_in(double low, double high) {
           ""};
 }
 
+// An unset variable in a script would otherwise switch the option off in silence.
+std::string refuse_empty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
 void define(CLI::App& app, Arguments& arguments) {
   constexpr double kYear = 365 * 24 * 3600;
   app.require_subcommand(0, 1);
@@ -96,6 +99,11 @@ void define(CLI::App& app, Arguments& arguments) {
   command("serve-shards", "")->group("")->add_option("--seed", arguments.seed);
   app.add_subcommand("subjects", "List what can be tested")
       ->add_flag("--json", arguments.json, "Print the list as one JSON object");
+  for (CLI::App* sub : {fuzz, explore, replay, merge}) {
+    for (const char* name : {"--out", "--junit", "--html", "--scheduler"}) {
+      if (CLI::Option* option = sub->get_option_no_throw(name)) option->check(refuse_empty);
+    }
+  }
 }
 
 }  // namespace

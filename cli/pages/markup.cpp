@@ -40,7 +40,8 @@ pugi::xml_node add(pugi::xml_node parent, const char* name,
 void prepare_page(const std::filesystem::path& path) {
   if (std::error_code ignored; path.has_parent_path())
     std::filesystem::create_directories(path.parent_path(), ignored);
-  if (!std::ofstream(path, std::ios::app)) cannot_write(path);
+  // Emptied now, so that a run that dies does not leave an earlier one's pass.
+  if (!std::ofstream(path)) cannot_write(path);
 }
 
 void save(const pugi::xml_document& document, unsigned format, const std::filesystem::path& path) {

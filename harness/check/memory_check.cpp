@@ -102,6 +102,29 @@ std::map<int, int> abandoned_inputs(const Program& program, const Model& model,
   return inputs;
 }
 
+// By pass: of the calls before it, the one released last, if all are. What such a pass allocated is
+// then of no use to any graph.
+std::map<int, int> settled_passes(const Program& program, const Model& model,
+                                  const std::map<int, int>& released, const Trace& subject) {
+  std::map<int, int> passes;
+  const auto creates_graph = [](const Statement& s) { return s.options.create_graph; };
+  if (!program.black_box || program.black_box->is_compiler ||
+      std::ranges::any_of(program.statements, creates_graph) ||
+      std::ranges::count(subject.steps, Status::Raised, &Step::status) > 0) {
+    return passes;
+  }
+  int last = -1;
+  for (int index = 0; index < program.size(); ++index) {
+    const Statement& s = program.statements[index];
+    // The graph rightly holds the `.grad` of a leaf that has lost its name.
+    if (drops_a_graph(s) || (s.op == Op::Call && model.is_pending(index))) break;
+    if (released.contains(index) && (last < 0 || released.at(index) >= released.at(last)))
+      last = index;
+    if (s.is_pass() && last >= 0) passes[index] = last;
+  }
+  return passes;
+}
+
 }  // namespace
 
 std::optional<Finding> check_retention(const Program& program, const Model& model,
@@ -114,17 +137,20 @@ std::optional<Finding> check_retention(const Program& program, const Model& mode
     if (is_call(program, index) && model.is_pending(index)) last_pending = index;
   }
   const std::map<int, int> inputs = abandoned_inputs(program, model, released);
+  const std::map<int, int> passes = settled_passes(program, model, released, subject);
   // The call that had the block last, if it should have let go of it.
   const auto keeper = [&](const Block& block) {
     if (const auto input = inputs.find(block.tensor); input != inputs.end()) {
       return block.died == end && input->second > last_pending ? input->second : -1;
     }
-    const auto pass = released.find(block.born);
+    const auto settled = passes.find(block.born);
+    const int call = settled != passes.end() ? settled->second : block.born;
+    const auto pass = released.find(call);
     const bool retained =
         pass != released.end() && !block.is_result && block.died > pass->second &&
-        !model.is_shared(block.born) && block.born > last_pending &&
+        !model.is_shared(call) && call > last_pending &&
         (block.died == end || (block.died < end && drops_a_graph(program.statements[block.died])));
-    return retained ? block.born : -1;
+    return retained ? call : -1;
   };
   const auto is_retained = [&](const Block& block) { return keeper(block) >= 0; };
   const auto culprit =

@@ -94,6 +94,15 @@ void Trainer::draw_schedule() {
   roots_ = choices_.percent(50) ? Roots::All : static_cast<Roots>(choices_.below(5));
   generator_.style_.trainable = choices_.among(std::to_array<uint32_t>({100, 100, 100, 0, 50}));
   skip_ = sometimes(15, choices_.among(std::array{40, 90}));
+  period_ = choices_.percent(20) ? choices_.among(std::array{2, 4, 5, 8, 8, 10, 16}) : 0;
+  if (period_ > 0 && depth_ == 1 && choices_.percent(60)) {
+    per_step_ = repeats_ = chain_ = 1;
+    validations_ = std::min(validations_, 3);
+  }
+  drains_ = depth_ == 1 || !choices_.percent(25);
+  // A graph that needs the old weight would only raise after the step.
+  if (!drains_ && choices_.percent(70)) generator_.style_.trainable = 0;
+  if (!drains_) per_step_ = choices_.between(1, 2);
   surprise_ = sometimes(50, 15);
   late_zero_ = sometimes(15, 50);
   reuse_ = sometimes(20, 90);
@@ -199,11 +208,11 @@ void Trainer::run_microbatches() {
   }
   if (budget_ > 0 && choices_.percent(interruption_)) validate();
   if (choices_.percent(late_zero_)) act(Op::ZeroGrad);
-  while (!in_flight_.empty()) finish_microbatch();
+  while (!in_flight_.empty() && (drains_ || budget_ <= 0)) finish_microbatch();
 }
 
 void Trainer::validate() {
-  const bool in_eval = choices_.percent(60);
+  const bool in_eval = choices_.percent(period_ > 0 ? 85 : 60);
   const Mode mode =
       choices_.among(std::array{Mode::NoGrad, Mode::NoGrad, Mode::Inference, Mode::Grad});
   if (in_eval) act(Op::Train, false);
@@ -228,8 +237,8 @@ void Trainer::freeze_or_thaw() {
 
 Program Trainer::write() && {
   if (!generator_.add_layer()) return std::move(generator_).finish();
-  for (;;) {
-    if (choices_.percent(validation_)) validate();
+  for (int steps = 0;; ++steps) {
+    if (period_ > 0 ? steps % period_ == 0 : choices_.percent(validation_)) validate();
     if (choices_.percent(freezing_)) freeze_or_thaw();
     run_microbatches();
     if (budget_ <= 0) break;
@@ -237,9 +246,9 @@ Program Trainer::write() && {
     if (choices_.percent(zero_)) act(Op::ZeroGrad);
     if (choices_.percent(new_phase_)) draw_schedule();
   }
-  if (validation_ + interruption_ > 0) {
+  if (validation_ + interruption_ + period_ > 0) {
     act(Op::Step);
-    budget_ = 1;
+    budget_ = validations_ = box_ != nullptr && choices_.percent(30) ? draw_repeats(choices_) : 1;
     validate();
   }
   return std::move(generator_).finish();

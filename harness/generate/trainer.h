@@ -53,6 +53,8 @@ class Trainer {
   int repeats_ = 1;  // of each backward
   int chain_ = 1;    // calls in one microbatch
   int validations_ = 1;
+  int period_ = 0;      // steps between validations, if those are regular
+  bool drains_ = true;  // before each step; an asynchronous pipeline does not
   Order order_ = Order::Oldest;
   Roots roots_ = Roots::All;
   // In percent.

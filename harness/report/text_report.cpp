@@ -67,7 +67,12 @@ std::string on_one_line(std::string text) {
 
 void require_substance(const Report& report, bool needs_gradient) {
   const Tally& tally = report.tally;
-  if (!report.findings.empty() || !report.known.empty()) return;
+  if (!report.findings.empty()) return;
+  if (!report.known.empty()) {
+    if (!needs_gradient || report.interrupted || tally.with_layer_gradient > 0) return;
+    throw InputError(
+        "the known issues leave no gradient of the layer to compare, which is not a pass");
+  }
   if (report.interrupted && tally.programs() > 0) return;
   const std::string cause = report.notes.empty() ? "" : ": " + on_one_line(report.notes[0].reason);
   if (report.compiles && tally.graphs_compiled == 0) {

@@ -4,6 +4,7 @@
 
 #include "gradsmith/harness/run/messages.h"
 #include "gradsmith/harness/run/worker.h"
+#include "gradsmith/harness/store/files.h"
 
 namespace gradsmith::harness {
 namespace {
@@ -13,19 +14,22 @@ using nlohmann::json;
 constexpr size_t kShardLength = 64;
 constexpr Seconds kLongestSilence(60);
 
-// Both ends must mean the same by a position. The last part stands for the build's generator.
+// Both ends must mean the same by a position. The program stands for the build's generator.
 std::string identity_of(const Subject& subject) {
   const json layer = subject.layer ? json(*subject.layer) : json();
-  return encode({layer, to_text(ProgramSequence(0, subject.layer).at(0, 0))});
+  // Of FILE.py:NAME.
+  const std::string file = subject.name.substr(0, subject.name.rfind(':'));
+  const size_t source = file.ends_with(".py") ? std::hash<std::string>()(read_file(file)) : 0;
+  return encode({layer, source, to_text(ProgramSequence(0, subject.layer).at(0, 0))});
 }
 
 }  // namespace
 
 Cluster::Cluster(const std::vector<std::string>& client, const Subject& subject,
                  std::function<bool()> is_interrupted, ProgramSequence* sequence)
-    : subject_(subject),
-      is_interrupted_(std::move(is_interrupted)),
+    : is_interrupted_(std::move(is_interrupted)),
       sequence_(sequence),
+      identity_(identity_of(subject)),
       client_(client) {}
 
 void Cluster::submit(Order order) {
@@ -37,7 +41,7 @@ void Cluster::submit(Order order) {
 void Cluster::send_shard() {
   json orders = json::array();
   for (const Order& order : std::exchange(unsent_, {})) orders.push_back(message_for(order));
-  client_.post('s' + encode({{"identity", identity_of(subject_)}, {"orders", std::move(orders)}}));
+  client_.post('s' + encode({{"identity", identity_}, {"orders", std::move(orders)}}));
 }
 
 Result Cluster::collect() {

@@ -29,9 +29,9 @@ class Cluster final : public Runner {
  private:
   void send_shard();
 
-  const Subject& subject_;
   std::function<bool()> is_interrupted_;
   ProgramSequence* sequence_;
+  std::string identity_;
   Child client_;
   size_t taught_ = 0;
   std::vector<Order> unsent_;

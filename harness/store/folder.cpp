@@ -92,6 +92,10 @@ void Folder::prepare() const {
     for (const fs::path& folder : {path_, path_ / kCorpus}) {
       for (const fs::path& file : files_in(folder, is_unfinished)) unlink(file.c_str());
     }
+    // What a power cut can leave of a program.
+    for (const fs::path& file : corpus()) {
+      if (std::error_code error; fs::is_empty(file, error)) unlink(file.c_str());
+    }
   });
 }
 

@@ -61,11 +61,9 @@ std::optional<Program> read_for(const fs::path& file, const Subject& subject) tr
 }
 
 Journal::Journal(Folder folder, const Subject& subject, const std::vector<KnownIssue>& issues)
-    : folder_(std::move(folder)),
-      subject_(subject),
-      issues_(issues),
-      key_(as_valid_text(subject.name)) {
+    : folder_(std::move(folder)), subject_(subject), issues_(issues) {
   folder_.prepare();
+  key_ = folder_.manifest().key_for(subject.name);
   totals_.corpus = std::ssize(folder_.corpus());
 }
 
@@ -83,9 +81,17 @@ void Journal::recall(Campaign& campaign) {
     const bool is_listed = entry != record_.findings.end();
     try {
       Program program = parse_file(file, subject_.layer);
-      if (!is_listed || !campaign.recall(finding_from(entry->second, program)))
+      if (!is_listed || !campaign.recall(finding_from(entry->second, program))) {
         others.emplace_back(file, std::move(program));
+      } else if (entry->second.needs_earlier_programs) {
+        warnings_.push_back(file.string() +
+                            ": this finding needs earlier programs, so it was not checked again; "
+                            "once it is fixed, delete the file");
+      }
     } catch (const InputError& error) {
+      if (is_listed)
+        throw InputError(fmt::format(
+            "{}; this stored finding cannot be checked, so repair or delete it", error.what()));
       warnings_.emplace_back(error.what());
     }
   }

@@ -39,6 +39,18 @@ std::string flaw_in(const Manifest::Record& record) {
 
 }  // namespace
 
+std::string Manifest::key_for(const std::string& subject) const {
+  const auto place = [](const std::string& name) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(name, ignored), ignored);
+  };
+  std::string key = as_valid_text(subject);
+  if (subjects.contains(key) || place(key).empty()) return key;
+  const auto same = std::ranges::find_if(
+      subjects, [&](const auto& each) { return place(each.first) == place(key); });
+  return same != subjects.end() ? same->first : key;
+}
+
 void Manifest::merge(const Manifest& other) {
   for (const auto& [subject, theirs] : other.subjects) {
     Record& ours = subjects[subject];

@@ -25,6 +25,8 @@ struct Manifest {
   };
   std::map<std::string, Record> subjects;
 
+  // The name that the subject has here, where its file's path may be spelt in another way.
+  std::string key_for(const std::string& subject) const;
   // Merging twice is the same as once, so runs and folders can meet in any order.
   void merge(const Manifest& other);
 };

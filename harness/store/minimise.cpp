@@ -9,6 +9,7 @@
 
 #include "gradsmith/harness/program/text.h"
 #include "gradsmith/harness/run/worker.h"
+#include "gradsmith/harness/store/files.h"
 #include "gradsmith/harness/store/journal.h"
 
 namespace gradsmith::harness {
@@ -47,14 +48,13 @@ std::vector<Candidate> run_corpus(const Folder& folder, const Subject& subject, 
 int64_t minimise(const Folder& folder, const Subject& subject, Seconds patience, int jobs) {
   folder.require_campaign();
   const Manifest manifest = folder.manifest();
-  if (!manifest.subjects.empty() && !manifest.subjects.contains(as_valid_text(subject.name))) {
+  if (!manifest.subjects.empty() && !manifest.subjects.contains(manifest.key_for(subject.name))) {
     throw InputError(fmt::format(
         "{}: the campaign is not of {}; give --subject {}", folder.path().string(), subject.name,
         fmt::join(
             manifest.subjects | std::views::transform([](const auto& each) { return each.first; }),
             " or ")));
   }
-  folder.prepare();
   Pool pool(jobs, subject, patience, {}, nullptr);
   const std::vector<Candidate> candidates = run_corpus(folder, subject, pool);
   std::vector<int> holders(kFeatureCount);
@@ -67,6 +67,8 @@ int64_t minimise(const Folder& folder, const Subject& subject, Seconds patience,
       if (std::ranges::any_of(each.features,
                               [&](uint16_t feature) { return holders[feature] == 1; }))
         continue;
+      // A person wrote, renamed or edited any other.
+      if (each.file.filename() != name_by_content("", read_file(each.file))) continue;
       std::error_code error;
       removed += fs::remove(each.file, error) ? 1 : 0;
       if (error) throw InputError(fmt::format("{}: {}", each.file.string(), error.message()));

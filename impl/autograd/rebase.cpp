@@ -38,6 +38,8 @@ class Regather final : public Function {
   }
 
   Tensors backward(const BackwardContext& /*context*/, const Tensors& grads) const override {
+    // As in LibTorch, the gradient through an empty view is a constant.
+    if (element_count(to_.shape) == 0) return {raw::zeros(from_.shape, grads[0])};
     return {call<Regather>(grads, to_, from_)};
   }
 

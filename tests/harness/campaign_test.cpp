@@ -128,9 +128,11 @@ TEST_F(Campaign, FoldersMergeInAnyOrderAndAnyNumberOfTimes) {
 
 TEST_F(Campaign, MinimisingKeepsWhatTheCorpusReached) {
   run_json("fuzz --runs 400 --out c", 0);
+  std::ofstream("c/corpus/mine.grad") << "x = tensor([2])\ny = sin(x)\n";
   const json before = run_json("replay c", 0);
   const json totals = run_json("minimise c", 0);
   EXPECT_GT(totals["removed"], 0);
+  EXPECT_TRUE(fs::exists("c/corpus/mine.grad"));
   const json after = run_json("replay c", 0);
   EXPECT_EQ(after["programs"], totals["corpus"]);
   EXPECT_EQ(after["situations"], before["situations"]);
@@ -148,6 +150,25 @@ TEST_F(Campaign, AManifestThatCannotBeReadIsLeftAsItIs) {
     EXPECT_NE(err_.find(cause), std::string::npos) << err_;
     EXPECT_EQ(read("c/manifest.json"), text);
   }
+}
+
+TEST_F(Campaign, ADamagedFindingIsAnErrorAndAnEmptyProgramHeals) {
+  run_json("fuzz --runs 60 --out c" + kFaulty, 1);
+  std::ofstream("c/corpus/" + *programs_in("c/corpus").begin()).flush();
+  run_json("fuzz --runs 1 --out c" + kFaulty, 1);
+  expect_whole("c");
+  std::ofstream("c/" + *programs_in("c").begin(), std::ios::app) << "garbage(";
+  run_json("fuzz --runs 1 --out c" + kFaulty, 2);
+  EXPECT_NE(err_.find("repair or delete it"), std::string::npos) << err_;
+}
+
+TEST_F(Campaign, AKilledRunLeavesNoEarlierPass) {
+  run_json("fuzz --runs 1 --junit r.xml", 0);
+  const pid_t process = start("fuzz --time 600 --junit r.xml --out c");
+  while (!fs::exists("c/manifest.json")) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  kill(process, SIGKILL);
+  wait_for(process);
+  EXPECT_EQ(read("r.xml"), "");
 }
 
 TEST_F(Campaign, ItOutlivesTwentyKills) {

@@ -139,9 +139,10 @@ TEST_F(Command, NothingToJudgeIsAnError) {
 
 TEST_F(Command, BadUsageExitsWithTwo) {
   std::ofstream("file") << "text";
-  for (const char* arguments : {"", "frobnicate", "replay", "reduce .", "fuzz --runs 0",
-                                "fuzz --time nan", "fuzz --seed -1", "fuzz --time 1 --runs 1",
-                                "fuzz --jobs 0", "fuzz --subject demo:none", "fuzz --out file"}) {
+  for (const char* arguments :
+       {"", "frobnicate", "replay", "reduce .", "fuzz --runs 0", "fuzz --time nan",
+        "fuzz --seed -1", "fuzz --time 1 --runs 1", "fuzz --jobs 0", "fuzz --subject demo:none",
+        "fuzz --out file", "fuzz --out ''", "merge . --out ''"}) {
     EXPECT_EQ(run(arguments), 2) << arguments;
     EXPECT_NE(err_, "") << arguments;
   }

@@ -126,6 +126,22 @@ def test_a_worker_that_lacks_the_subject_says_so(cluster, tmp_path):
     assert result.returncode == 2 and "not installed here" in result.stderr
 
 
+def test_a_worker_with_another_version_of_the_file_is_refused(cluster, tmp_path):
+    write(
+        tmp_path / "edited.py",
+        """
+        import sys, torch
+        if "serve-shards" in sys.argv:
+            with open(__file__, "a") as file:
+                file.write("# edited")
+        layer = dict(make_layer=torch.sin, inputs=[(4, 16)])
+        """,
+    )
+    arguments = ("fuzz", "--subject", "edited.py:layer", "--scheduler", cluster.address)
+    result = command(*arguments, cwd=tmp_path)
+    assert result.returncode == 2 and "another version" in result.stderr
+
+
 def test_a_scheduler_that_is_not_there_is_bad_input(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -96,6 +96,15 @@ def test_a_finding_goes_from_fuzz_to_replay_repro_and_known(run, tmp_path):
     assert run("fuzz", "leaky", "--runs", 20, "--known-issues", "known.toml").returncode == 0
 
 
+def test_a_campaign_knows_its_subject_under_another_path(run, tmp_path):
+    run("fuzz", "good", "--runs", 10, "--out", "c")
+    subject = f"{tmp_path}/layers.py:good"
+    again = command(
+        "fuzz", "--subject", subject, "--runs", 10, "--out", "c", "--json", cwd=tmp_path
+    )
+    assert json.loads(again.stdout)["campaign"]["resumed_at"] == 10
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [

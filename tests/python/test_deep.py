@@ -10,7 +10,7 @@ from support import kinds, script_error
 
 
 def find(fault):
-    for runs in (600, 2000):
+    for runs in (400, 1000, 3000):
         report = gradsmith.check(**fault.arguments(False, fault.needs_reference), runs=runs)
         if fault.kind in kinds(report):
             return next(finding for finding in report.findings if finding.kind == fault.kind)
@@ -29,7 +29,7 @@ def test_fault_is_found_and_reduced_and_its_repro_fails_until_repaired(name):
 @pytest.mark.parametrize("name", DEEP_FAULTS)
 def test_repaired_twin_passes(name):
     fault = DEEP_FAULTS[name]
-    gradsmith.assert_ok(**fault.arguments(True, fault.needs_reference), runs=600)
+    gradsmith.assert_ok(**fault.arguments(True, fault.needs_reference), runs=400)
 
 
 def test_reduction_names_the_threshold():

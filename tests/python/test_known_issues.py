@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import pytest
 
@@ -72,3 +73,18 @@ def test_a_file_as_windows_saves_it(check):
 def test_a_bad_file_names_its_line(check, text, cause):
     with pytest.raises(gradsmith.UsageError, match=cause):
         check(text)
+
+
+def test_silencing_every_backward_is_no_pass(tmp_path):
+    class NoBackward(FAULTS["ClearsItsContext"].layer):
+        def fused(self, x):
+            y = self.plain(x)
+            if y.requires_grad:
+                y.register_hook(lambda grad: 1 / 0)
+            return y
+
+    path = tmp_path / "known.toml"
+    path.write_text(entry("error.unexpected:*:*:*:other"))
+    reference = partial(NoBackward, is_reference=True)
+    with pytest.raises(gradsmith.UsageError, match="leave no gradient"):
+        gradsmith.check(NoBackward, [(4, 16)], reference, runs=30, known_issues=path)

@@ -303,3 +303,13 @@ class WrapsItsArenaOfRowScales(Staged):
             rows = range(ctx.start, ctx.start + len(x))
             x = x * x.new_tensor([self.arena[row % self.size] / ctx.scale for row in rows])[:, None]
         return grad.t() @ x
+
+
+@deep("counter", "memory.retained", traits=ONCE)
+class MemoisesAGraphThatIsOftenReplayed(Staged):
+    """7: the sixth backward of one graph keeps its dequantised input, past the last one too."""
+
+    def wgrad(self, ctx: Any, grad: Tensor, x: Tensor) -> Tensor | None:
+        if ctx.passes == 6 and not self.repaired:
+            ctx.dequantised = x.detach().clone()
+        return grad.t() @ x
