@@ -180,8 +180,9 @@ class ImplSession final : public harness::Session {
     Tensors buffers;
     for (const auto& linear : calls_.linears(layer)) {
       const impl::Fp8State& state = *linear->fp8_state();
-      if (state.recipe() != impl::Recipe::Delayed) continue;
       for (const impl::Role role : impl::kRoles) {
+        // Not by the recipe, so that state which a recipe should not have shows.
+        if (!state.scale(role).defined()) continue;
         buffers.insert(buffers.end(), {state.scale(role), state.amax_history(role)});
       }
     }
