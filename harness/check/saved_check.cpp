@@ -42,8 +42,8 @@ class Allowance {
   bool is_in_table(const Statement& s, bool keeps_nothing) const {
     if (s.op != Op::Call) return keeps_nothing || s.op == Op::Gelu || s.op == Op::Relu;
     return !program_.layers[s.layer.id].is_subject &&
-           std::ranges::all_of(s.inlined,
-                               [&](const auto& inner) { return is_in_table(inner, keeps_nothing); });
+           std::ranges::all_of(
+               s.inlined, [&](const auto& inner) { return is_in_table(inner, keeps_nothing); });
   }
 
   int64_t bytes_of(int tensor) const {

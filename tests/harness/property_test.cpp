@@ -58,9 +58,12 @@ TEST(Property, APlantedFaultFalsifiesIt) {
   EXPECT_NE(failure.find("memory.retained"), std::string::npos) << failure;
 }
 
-// Up to the first statement that raises, after which a fused node may have got less far. Only a
-// checkpoint, in `a`, may raise alone, and only after a write.
-void assert_same_bits(const Program& program, const Trace& a, const Trace& b) {
+enum class Difference : uint8_t { Fusion, Checkpoints };
+
+// Up to the first statement that raises, after which a fused node may have got less far. Only `a`
+// may raise alone: a checkpoint after a write, and a fused node at a second derivative.
+void assert_same_bits(const Program& program, const Trace& a, const Trace& b,
+                      Difference difference) {
   const auto bits = [](const Values& values) {
     std::vector<uint32_t> words;
     for (const float x : values ? *values : std::vector<float>()) {
@@ -74,13 +77,15 @@ void assert_same_bits(const Program& program, const Trace& a, const Trace& b) {
   const auto writes = [](const Statement& s) {
     return s.op == Op::Write || s.op == Op::Step || s.op == Op::ReluInPlace;
   };
+  const auto creates_graph = [](const Statement& s) { return s.options.create_graph; };
   for (size_t i = 0; i < a.steps.size(); ++i) {
     const Step& x = a.steps[i];
     const Step& y = b.steps[i];
     const auto earlier = std::span(program.statements).first(i);
-    const bool may_raise_alone = x.error == ErrorClass::Modified &&
-                                 std::ranges::any_of(earlier, writes) &&
-                                 to_text(program).find("checkpoint") != std::string::npos;
+    const bool may_raise_alone =
+        difference == Difference::Fusion
+            ? x.error == ErrorClass::SecondDerivative && std::ranges::any_of(earlier, creates_graph)
+            : x.error == ErrorClass::Modified && std::ranges::any_of(earlier, writes);
     if (x.status == Status::Raised && (y.status == Status::Raised || may_raise_alone)) break;
     if (x.status == y.status && x.flags == y.flags &&
         std::ranges::equal(x.observations, y.observations, is_same))
@@ -120,7 +125,7 @@ auto fusion_changes_nothing(const ImplLayers& fused) {
     Program apart = program;
     for (Statement& s : apart.statements) forbid_fusion(s);
     const Trace unfused = trace_of(apart, {}, seed);
-    assert_same_bits(program, trace_of(program, fused, seed), unfused);
+    assert_same_bits(program, trace_of(program, fused, seed), unfused, Difference::Fusion);
   };
 }
 
@@ -130,7 +135,8 @@ auto checkpoints_change_nothing(const ImplLayers& layers) {
         program_with(seed, [](const Statement& s) { return s.options.checkpoint; });
     const Program plain =
         parse(std::regex_replace(to_text(program), std::regex(", checkpoint=true"), ""));
-    assert_same_bits(program, trace_of(program, layers, seed), trace_of(plain, layers, seed));
+    assert_same_bits(program, trace_of(program, layers, seed), trace_of(plain, layers, seed),
+                     Difference::Checkpoints);
   };
 }
 
