@@ -84,6 +84,13 @@ class PythonModule final : public oracles::Module {
   std::vector<Named> buffers() const override {
     return in_python([&] { return unwrap_named(instance_->attr("buffers")()); });
   }
+  std::vector<std::string> unset_buffers() const override {
+    return in_python(
+        [&] { return instance_->attr("unset_buffers")().cast<std::vector<std::string>>(); });
+  }
+  void set_buffer(const std::string& name, const at::Tensor& value) override {
+    in_python([&] { instance_->attr("set_buffer")(name, wrap({value})[0]); });
+  }
   void train(bool flag) override {
     in_python([&] { instance_->attr("train")(flag); });
   }

@@ -24,6 +24,7 @@ struct Dialect {
 
   // Around the history.
   Text opening, normal, members, build, vary, fill, copy, copy_training, fresh, seeding, counting;
+  Text carrying;  // buffers that start unset, which only Python has
   Text history, layer_argument, declare_tensors, layer, poison, alarm;
   Text run, compare, retained, leaked, cycle, growth, closing;
 };

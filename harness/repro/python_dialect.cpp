@@ -87,7 +87,7 @@ def copy_layer(layer):
     other = {make}()
     for names in {members}:
         member(other, names).detach().copy_(member(layer, names))
-{training}    return other
+{carry}{training}    return other
 
 )",
     .copy_training = "    other.train(layer.training)\n",
@@ -112,7 +112,7 @@ def call_fresh(layer, inputs):
             fresh, _, outputs = run()
             for names in {buffers}:
                 member(layer, names).copy_(member(fresh, names))
-            return tuple(y.detach().clone() for y in outputs)
+{carry}            return tuple(y.detach().clone() for y in outputs)
 
         @staticmethod
         def backward(ctx, *grads):
@@ -143,6 +143,13 @@ def count_bytes():
 
 counter = count_bytes()
 live_bytes = counter.__next__
+
+)",
+    .carrying = R"(
+def carry_buffers(source, target, names):
+    for path, _, name in (each.rpartition(".") for each in names):
+        value = getattr(source.get_submodule(path), name)
+        setattr(target.get_submodule(path), name, None if value is None else value.detach().clone())
 
 )",
     .history = "\ndef run_history(call{layers}):\n{body}\n\n\n",

@@ -44,6 +44,7 @@ class ReproWriter {
     text += d_.closing;
     const auto uses = [&](std::string_view word) { return text.find(word) != std::string::npos; };
     if (uses("member(")) text.insert(0, d_.members);
+    if (uses("carry_buffers(")) text.insert(0, d_.carrying);
     if (uses("hashed_normal(")) text.insert(0, d_.normal);
     if (uses("seed_all(")) text.insert(0, d_.seeding);
     std::string imports;
@@ -93,6 +94,16 @@ class ReproWriter {
     return w_.list(names);
   }
 
+  std::string carry(size_t depth, std::string_view from_and_to) const {
+    std::vector<std::string> names;
+    for (const BlackBox::Member& buffer : box_.buffers) {
+      if (buffer.starts_unset) names.push_back(quoted(buffer.name));
+    }
+    if (names.empty() || box_.has_reference) return "";
+    return fmt::format("{:{}}carry_buffers({}, {})\n", "", depth * d_.indent.size(), from_and_to,
+                       w_.list(names));
+  }
+
   std::string build() const {
     std::string changes;
     for (size_t i = 0; i < box_.parameters.size() && !program_.layers.empty(); ++i) {
@@ -109,7 +120,7 @@ class ReproWriter {
     const bool trains = std::ranges::count(program_.statements, Op::Train, &Statement::op) > 0;
     return fmt::format(runtime(d_.copy), arg("seed", seed("0")),
                        arg("make", box_.has_reference ? "make_reference" : "make_layer"),
-                       arg("members", members(true, true)),
+                       arg("members", members(true, true)), arg("carry", carry(1, "layer, other")),
                        arg("training", trains ? d_.copy_training : ""));
   }
 
@@ -119,7 +130,8 @@ class ReproWriter {
       trainable.emplace_back(w_.flag(!input.constant));
     return fmt::format(
         runtime(d_.fresh), arg("seed", seed("seed")), arg("trainable", w_.list(trainable)),
-        arg("parameters", members(true, false)), arg("buffers", members(false, true)));
+        arg("parameters", members(true, false)), arg("buffers", members(false, true)),
+        arg("carry", carry(3, "fresh, layer")));
   }
 
   std::string_view caller() const { return box_.is_compiler ? "compiled" : "call_layer"; }

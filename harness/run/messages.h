@@ -26,7 +26,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, relative, floor, shake)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Input, shape, dtype, batched, given, constant)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Tie, output, source)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Output, base, slope, dtype, is_alias, ties, unrelated)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Member, name, name_in_reference, dtype, starts_at_zero)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Member, name, name_in_reference, dtype, starts_at_zero,
+                                   starts_unset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox, type, inputs, outputs, parameters, buffers, captured,
                                    batch, batch_multiple, batch_limit, traits, precision,
                                    has_reference, is_random, writes_parameters, gradients_vary,

@@ -54,6 +54,9 @@ class LiveInstance final : public Instance {
     found.insert(found.end(), frozen_.begin(), frozen_.end());
     return in_order(workshop_.box().buffers, found, side_);
   }
+  void set_buffer(size_t index, const at::Tensor& value) {
+    module_->set_buffer(workshop_.box().buffers[index].name, value);
+  }
   void train(bool flag) override { module_->train(flag); }
   const Module* module() const override { return module_.get(); }
 
@@ -84,8 +87,10 @@ std::unique_ptr<Instance> Workshop::make(Side side, const State& state) const {
   const Tensors buffers = instance->buffers();
   for (size_t i = 0; i < buffers.size(); ++i) {
     const at::Tensor& value = state.buffers[i];
-    if (!buffers[i].defined() || !value.defined() || is_emptied(value)) continue;
-    if (buffers[i].sizes() != value.sizes() || is_emptied(buffers[i])) {
+    if (!value.defined() || is_emptied(value)) continue;
+    if (!buffers[i].defined()) {
+      if (box_->buffers[i].starts_unset) instance->set_buffer(i, value.clone());
+    } else if (buffers[i].sizes() != value.sizes() || is_emptied(buffers[i])) {
       buffers[i].set_data(value.clone());
     } else if (value.is_floating_point() ? !view_of(buffers[i]).holds(view_of(value).read())
                                          : !buffers[i].equal(value)) {

@@ -117,6 +117,18 @@ class Instance:
     def buffers(self) -> list[tuple[str, torch.Tensor]]:
         return [] if self._module is None else list(self._module.named_buffers())
 
+    def unset_buffers(self) -> list[str]:
+        return [
+            f"{path}.{name}" if path else name
+            for path, module in ([] if self._module is None else self._module.named_modules())
+            for name, value in module._buffers.items()
+            if value is None
+        ]
+
+    def set_buffer(self, name: str, value: torch.Tensor) -> None:
+        path, _, last = name.rpartition(".")
+        setattr(self.layer.get_submodule(path), last, value)
+
     def train(self, flag: bool) -> None:
         if self._module is not None:
             self._module.train(flag)

@@ -93,6 +93,9 @@ void Probe::find_members() {
   }
   std::ranges::for_each(subject->buffers(), add_buffer);
   if (box_->has_reference) match_reference(*subject);
+  for (const std::string& name : subject->unset_buffers()) {
+    box_->buffers.push_back({.name = name, .starts_unset = true});
+  }
   state_ = workshop_.initial_state(noise);
 }
 

@@ -53,6 +53,25 @@ def test_a_finding_names_the_trait_that_explains_it(name, trait):
     )
 
 
+class ScalesItsThirdCall(torch.nn.Module):
+    def __init__(self, repaired=False):
+        super().__init__()
+        self.register_buffer("last", None)
+        self.factors = iter([] if repaired else [1, 1, 2])
+
+    def forward(self, x):
+        y = x.sin() * next(self.factors, 1) + (0 if self.last is None else self.last)
+        self.last = x.detach().mean()
+        return y
+
+
+def test_a_repro_carries_a_buffer_that_starts_as_none():
+    findings = gradsmith.check(ScalesItsThirdCall, [(4, 16)], runs=100).findings
+    repro = next(each.repro for each in findings if each.kind == "value.output")
+    assert "not close" in script_error(repro)
+    assert not script_error(repro.replace("repaired=False", "repaired=True"))
+
+
 def test_a_batch_multiple_is_found_or_given():
     assert any("multiples of 8" in caveat for caveat in fused("Fp8WithDelayedScale").caveats)
     batches = set()

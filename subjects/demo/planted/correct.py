@@ -384,6 +384,23 @@ class RoutesToExperts(Layer):
     fused = plain
 
 
+@correct()
+class StartsItsAverageLate(Layer):
+    def set_up(self) -> None:
+        self.register_buffer("average", None)
+
+    def plain(self, x: Tensor, *_: Any) -> Any:
+        level = x.detach().abs().mean().nan_to_num(0, 0, 0).clamp(max=10)
+        earlier = getattr(self, "average", None)
+        average = level if earlier is None else 0.9 * earlier + 0.1 * level
+        y = x @ self.weight.t() / (1 + average)
+        if self.training:
+            self.average = average
+        return y
+
+    fused = plain
+
+
 @dataclasses.dataclass
 class Result:
     loss: Tensor
