@@ -88,12 +88,22 @@ class Checker {
   }
 
   // Whether the subject had no right to raise, given that the oracle did not.
-  bool owed_an_answer(const Prediction& prediction, const Step& actual,
+  bool owed_an_answer(const Statement& s, const Prediction& prediction, const Step& actual,
                       const Step& expected) const {
     // `backward` shows an input that is unused on one side as grad.presence.
     if (actual.error == ErrorClass::UnusedInput || values_.is_wild()) return false;
     if (actual.error == ErrorClass::Modified && overwrote_) return false;
     if (prediction.contract == Contract::MustSucceed) return true;
+    // A gradient that depends on nothing may have no graph. What the oracle computed must have come
+    // through such a root, and from behind it.
+    const auto lacks_graph = [&](const Name& name) {
+      const auto flags = actual_flags_.find(name.id);
+      return flags != actual_flags_.end() && !flags->second.requires_grad;
+    };
+    if (actual.error == ErrorClass::NoGraph && (!std::ranges::all_of(s.operands, lacks_graph) ||
+                                                std::ranges::any_of(s.inputs, lacks_graph))) {
+      return false;
+    }
     // The model does not follow what a second graph saves, but the graph must be there.
     return prediction.order == 2 && prediction.contract == Contract::Either &&
            !prediction.disturbed && !prediction.calls.empty() && computed_a_gradient(expected) &&
@@ -153,7 +163,8 @@ class Checker {
     const Statement& s = program_.statements[index];
     if (actual.status == Status::Done) return only_oracle_raised(index, prediction, expected);
     if (expected.status == Status::Done) {
-      if (actual.error == ErrorClass::Misshapen || owed_an_answer(prediction, actual, expected)) {
+      if (actual.error == ErrorClass::Misshapen ||
+          owed_an_answer(s, prediction, actual, expected)) {
         add(refusal(index, prediction, actual));
       }
       // From anything but a pass, the two sides go on in different states.

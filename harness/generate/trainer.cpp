@@ -23,7 +23,11 @@ constexpr int64_t kLargestLibraryBatch = 160;
 int draw_repeats(Choices& choices) { return choices.among(kCounts); }
 
 int64_t draw_large_batch(Choices& choices, int64_t most, int64_t multiple) {
-  const int64_t round = int64_t{32} << choices.below(6);
+  // These are rare, as each costs as much as a long program.
+  const bool is_huge = most > 2 * kMostRowsOfAnyLayer && choices.percent(12);
+  const int64_t round =
+      is_huge ? int64_t{2048} << choices.below(2) : int64_t{32} << choices.below(6);
+  if (!is_huge) most = std::min(most, kMostRowsOfAnyLayer);
   const int64_t beyond = choices.percent(50) ? choices.between(-1, 1) : choices.below(round);
   return std::max<int64_t>(std::min(round + beyond, most) / multiple, 1) * multiple;
 }

@@ -27,8 +27,7 @@ Shape BlackBox::Output::shape_for(int64_t batch) const {
 bool BlackBox::has_batch() const { return std::ranges::any_of(inputs, &Input::batched); }
 
 int64_t BlackBox::largest_batch() const {
-  // The first size may be a sequence's length, whose square a layer allocates.
-  constexpr int64_t kMostRows = 1100;
+  const int64_t rows = scales_linearly ? 4 * kMostRowsOfAnyLayer : kMostRowsOfAnyLayer;
   int64_t row = 1;
   const auto note = [&](const auto& each) {
     row = std::max(row,
@@ -36,7 +35,7 @@ int64_t BlackBox::largest_batch() const {
   };
   std::ranges::for_each(inputs, note);
   std::ranges::for_each(outputs, note);
-  const int64_t most = std::min({kMostRows, kLargestTrainingTensor / row, batch_limit});
+  const int64_t most = std::min({rows, kLargestTrainingTensor / row, batch_limit});
   return std::max<int64_t>(most / batch_multiple, 1) * batch_multiple;
 }
 

@@ -15,6 +15,8 @@ inline constexpr float kWild = 1e6;
 
 // Of a call in a training run, in elements.
 inline constexpr int64_t kLargestTrainingTensor = int64_t{1} << 17;
+// Only a layer that scales linearly gets more.
+inline constexpr int64_t kMostRowsOfAnyLayer = 1100;
 
 // What a layer does on purpose.
 struct Traits {
@@ -84,6 +86,7 @@ struct BlackBox {
   bool is_compiler = false;  // there is no layer: the subject is what runs the regions
   bool has_reference = false;
   bool is_random = false;
+  bool scales_linearly = false;    // with the batch, in time and memory
   bool writes_parameters = false;  // in a call, as clipping does, and with the trait inplace
   bool gradients_vary = false;     // in a way that a fresh instance cannot repeat
   bool is_finite = true;           // its outputs on the example hold no masked values

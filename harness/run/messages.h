@@ -29,9 +29,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Output, base, slope, dtype, is_alia
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox::Member, name, name_in_reference, dtype, starts_at_zero,
                                    starts_unset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlackBox, type, inputs, outputs, parameters, buffers, captured,
-                                   batch, batch_multiple, batch_limit, traits, precision,
-                                   has_reference, is_random, writes_parameters, gradients_vary,
-                                   is_finite, caveats)
+                                   batch, batch_multiple, batch_limit, scales_linearly, traits,
+                                   precision, has_reference, is_random, writes_parameters,
+                                   gradients_vary, is_finite, caveats)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature::Parameter, name, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature::Output, inputs, parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerSignature, type, input_features, parameters, outputs)

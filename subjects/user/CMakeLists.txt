@@ -2,6 +2,7 @@ gradsmith_library(user
   check.cpp
   members.cpp
   probe.cpp
+  probe_batch.cpp
   probe_graph.cpp
   subject.cpp
   tracked_session.cpp)

@@ -36,12 +36,15 @@ class Probe {
   void find_inputs();
   void find_outputs();
   void free_inputs();
-  bool try_batch(int64_t step);
-  void find_batch();
-  void find_batch_limit();
   void find_randomness();
   void find_precision();
   void find_state();
+
+  // In probe_batch.cpp.
+  bool try_batch(int64_t step);
+  void find_batch();
+  void find_scaling();
+  void find_batch_limit();
 
   // In probe_graph.cpp.
   struct Influence;

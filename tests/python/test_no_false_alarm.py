@@ -95,6 +95,33 @@ def test_a_batch_limit_that_the_reference_lacks_is_found():
     assert max(batches) == 200
 
 
+@pytest.mark.parametrize(
+    ("layer", "is_linear"),
+    [
+        (torch.sin, True),
+        (lambda x: (x @ x.t()).softmax(1) @ x, False),
+        (lambda x: torch.stack([row.sin() for row in x]) if len(x) else x.sin(), False),
+    ],
+)
+def test_only_a_layer_that_scales_linearly_gets_thousands_of_rows(layer, is_linear):
+    batches = set()
+    gradsmith.check(lambda x: batches.add(len(x)) or layer(x), [(4, 16)], layer, runs=1)
+    assert (max(batches) > 4096) == is_linear and max(batches) > 1024
+
+
+@pytest.mark.parametrize("use", ["backward(g, x)", "t = sin(g)\nbackward(t, inputs=[g])"])
+def test_a_constant_gradient_needs_no_graph(tmp_path, use):
+    class ByHand(torch.nn.LayerNorm):
+        def forward(self, x):
+            return torch.nn.functional.layer_norm(x, (16,), self.weight) + self.bias
+
+    start = "layer m = subject()\nx = tensor([4, 16], requires_grad=true)\ny = m(x)\n"
+    write(tmp_path / "case.grad", start + "g = grad(y, inputs=[m.bias], create_graph=true)\n" + use)
+    gradsmith.assert_ok(
+        lambda: ByHand(16), [(4, 16)], lambda: torch.nn.LayerNorm(16), runs=1, corpus=tmp_path
+    )
+
+
 def test_a_sum_over_many_rows_may_overflow():
     overflows = []
 

@@ -192,6 +192,14 @@ class IndexesRowsInTenBits(Counting):
         return x[torch.arange(len(x)) % 1024], weight
 
 
+@deep("tile size", "value.grad", traits=ONCE, needs_reference=True)
+class LaunchesTooFewBlocks(Counting):
+    """A batch past 32 blocks of 128 rows."""
+
+    def operands(self, ctx: Any, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return x * (torch.arange(len(x)) < 32 * 128)[:, None], weight
+
+
 @deep("tile size", "error.unexpected", traits=ONCE)
 class GrowsItsWorkspaceUnderAGraph(Counting):
     """A small batch in flight while one past 128 replaces the workspace."""
