@@ -67,6 +67,20 @@ class Allowance {
     return s.stages.size() > 2 ? 2 : 1;
   }
 
+  // A checkpoint drops only what it made, and an earlier call of the scope may have filled a cache.
+  int64_t cached_in_scope(const Statement& s) const {
+    if (s.op != Op::Call) return 0;
+    int64_t bytes = 0;
+    for (const Statement& inner : s.inlined) bytes += cached_in_scope(inner);
+    const LayerInfo& layer = program_.layers[s.layer.id];
+    if (layer.region || delayed_linears(s) == 0 || !options_[s.layer.id]->cache) return bytes;
+    for (const int parameter : layer.parameters) {
+      const Shape& shape = program_.tensors[parameter].type.shape;
+      if (shape.size() == 2) bytes += fp8_bytes(shape[0], shape[1], Recipe::Delayed, true);
+    }
+    return bytes;
+  }
+
   int64_t saved_by(const Statement& s) {
     if (s.options.mode != Mode::Grad) return 0;
     if (s.op != Op::Call) {
@@ -80,7 +94,7 @@ class Allowance {
       for (const Statement& inner : s.inlined) bytes += saved_by(inner);
     }
     if (!s.options.checkpoint) return bytes;
-    bytes = 3 * kFloat * delayed_linears(s);
+    bytes = 3 * kFloat * delayed_linears(s) + (&s != call_ ? cached_in_scope(s) : 0);
     for (const Name& name : s.operands) bytes += cost_of(name.id);
     for (const Name& name : s.results) bytes += cost_of(name.id);
     return bytes;

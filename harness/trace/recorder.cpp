@@ -248,14 +248,15 @@ class Recorder final : public Witness {
       for (const int tensor : named) scan(tensor);
     }
     if (!s.may_write() && !s.is_declaration()) return;
+    const bool failed = step_->status == Status::Raised;
     for (const int tensor : reached_) {
-      scan(tensor);
+      // Each side of a failed pass reaches other tensors, and would see an old write at another time.
+      if (!failed && !subject_raised()) scan(tensor);
       if (session_->has(tensor) && session_->grad(tensor)) with_grad_.push_back(tensor);
     }
     const bool scans_all = program_.black_box && s.is_pass();
     const int first = scans_all ? 0 : std::max(0, tensor_count_ - kRecentTensors);
     for (int id = first; id < tensor_count_; ++id) scan(id);
-    const bool failed = step_->status == Status::Raised;
     const int oldest = failed ? 0 : std::max(0, layer_count_ - kRecentLayers);
     if (s.layer.id >= 0 && s.layer.id < oldest) scan_buffers(s.layer.id);
     for (int layer = oldest; layer < layer_count_; ++layer) scan_buffers(layer);

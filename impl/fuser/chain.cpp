@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "gradsmith/impl/autograd/node.h"
+#include "gradsmith/impl/autograd/tape.h"
 #include "gradsmith/impl/error.h"
 #include "gradsmith/impl/fp8/fp8_product.h"
 #include "gradsmith/impl/fuser/outlet.h"
+#include "gradsmith/impl/modes.h"
 #include "gradsmith/impl/raw.h"
 
 namespace gradsmith::impl::detail {
@@ -13,9 +16,27 @@ namespace {
 
 using Operands = Fp8Product::Operands;
 
+class DeadEnd final : public Function {
+ public:
+  Tensors forward(ForwardContext& /*context*/, const Tensors& inputs) override { return inputs; }
+  Tensors backward(const BackwardContext& /*context*/, const Tensors& /*grads*/) const override {
+    return Tensors(1);
+  }
+};
+
+// A view can require grad and have no edge. The first op would still get a node, so the later ones
+// would cast their gradients, which moves delayed scales. This stands in for that node.
+Tensor dead_end_for(const Tensor& x) {
+  Tensor result;
+  if (grad_enabled() && x.requires_grad() && !gradient_edge(x).node) {
+    Tape::aside([&] { result = call<DeadEnd>({x}); });
+  }
+  return result;
+}
+
 // The inputs are in the order in which separate nodes would deliver their gradients, so that sums
 // keep their bits. Link k has the slots [rows, weight, bias], and the last link comes first. Only
-// the first link's rows are defined, unless the norm's inputs follow it.
+// the first link's rows are defined, unless there is a norm. Then come the dead end and the norm's.
 class ChainFunction final : public Function {
  public:
   ChainFunction(const Chain& chain, const Tensor& x, std::shared_ptr<Watcher> watcher)
@@ -97,17 +118,22 @@ class ChainFunction final : public Function {
     bool input = false;
     bool weight = false;
     bool bias = false;
+    bool dead_end = false;
 
-    bool any() const { return input || weight || bias; }
+    bool any() const { return input || weight || bias || dead_end; }
   };
 
   size_t slot(size_t link) const { return 3 * (links_.size() - 1 - link); }
-  size_t input_count() const { return 3 * links_.size() + (norm_ ? NormStage::kInputCount : 0); }
+  size_t input_count() const { return 3 * links_.size() + 1 + (norm_ ? NormStage::kInputCount : 0); }
 
   template <class Context>
   Needs needs_of(const Context& context, size_t k) const {
     Needs needs{context.needs_grad(slot(k)), context.needs_grad(slot(k) + 1),
                 context.needs_grad(slot(k) + 2)};
+    if (k == 0 && !norm_) {
+      needs.dead_end = context.needs_grad(slot(k) + 3);
+      return needs;
+    }
     for (size_t earlier = slot(k) + 3; earlier < input_count() && !needs.input; ++earlier) {
       needs.input = context.needs_grad(earlier);
     }
@@ -220,6 +246,7 @@ Tensor Chain::run(const Tensor& x, const std::shared_ptr<Watcher>& watcher) cons
     inputs.insert(inputs.begin(), {rows, link.linear->weight(), link.linear->bias()});
     Fp8Scope::enlist(link.linear->fp8_state());
   }
+  inputs.push_back(dead_end_for(norm != nullptr ? x : inputs[inputs.size() - 3]));
   if (norm != nullptr) inputs.insert(inputs.end(), {x, norm->weight(), norm->bias()});
   const Tensor y = call<ChainFunction>(inputs, *this, x, watcher);
   return links.back().activation ? y : like_input(y, x);
