@@ -18,12 +18,11 @@ constexpr int64_t kEarlyPeriod = 15;
 constexpr int64_t kLatePeriod = 3;
 // The library has more to try in short programs: ops, recipes and regions.
 constexpr int64_t kLibraryPeriod = 30;
-// Writing a program and foreseeing its features is far cheaper than running it.
-constexpr int kStarts = 4;
-constexpr int kChanges = 20;
-constexpr int kLibraryChanges = 4;
-// In statements, of making the layers and looking for leaks.
-constexpr int64_t kFixedCost = 30;
+// Writing a program and foreseeing its features takes about a fifteenth of running it.
+constexpr int kStarts = 8;
+constexpr int kChanges = 4;
+// In statements: of making the layers, and of the short programs between two deep ones.
+constexpr int64_t kFixedCost = 400;
 
 int64_t round_start(int64_t position) {
   constexpr int64_t kShortest = 16;
@@ -76,7 +75,7 @@ Program ProgramSequence::deep(int64_t rank, size_t known) const {
   SeededChoices choices(~seed_, rank);
   const auto trained = [&] { return Trainer(choices, subject_layer_, rank).write(); };
   // Some are left to chance, for the faults that no feature foresees.
-  if (known == 0 || rank % 3 == 0) return trained();
+  if (known == 0 || rank % 8 == 0) return trained();
   Program best;
   double best_score = -1;
   const auto consider = [&](Program candidate) {
@@ -93,8 +92,8 @@ Program ProgramSequence::deep(int64_t rank, size_t known) const {
   const Program kept =
       parse(corpus_.entries()[std::max(earliest, choices.below(known))].text, subject_layer_);
   for (int i = 0; i < kStarts; ++i)
-    consider(rank % 3 == 2 ? restructure(kept, kept, choices, subject_layer_) : trained());
-  const int64_t changes = std::min<int64_t>(rank, best.black_box ? kChanges : kLibraryChanges);
+    consider(rank % 4 == 3 ? restructure(kept, kept, choices, subject_layer_) : trained());
+  const int64_t changes = std::min<int64_t>(rank, kChanges);
   for (int i = 0; i < changes; ++i) consider(restructure(best, kept, choices, subject_layer_));
   return best;
 }

@@ -18,7 +18,9 @@ using Operands = Fp8Product::Operands;
 
 class DeadEnd final : public Function {
  public:
-  Tensors forward(ForwardContext& /*context*/, const Tensors& inputs) override { return inputs; }
+  Tensors forward(ForwardContext& /*context*/, const Tensors& inputs) override {
+    return {inputs[0].detach()};
+  }
   Tensors backward(const BackwardContext& /*context*/, const Tensors& /*grads*/) const override {
     return Tensors(1);
   }
@@ -124,7 +126,9 @@ class ChainFunction final : public Function {
   };
 
   size_t slot(size_t link) const { return 3 * (links_.size() - 1 - link); }
-  size_t input_count() const { return 3 * links_.size() + 1 + (norm_ ? NormStage::kInputCount : 0); }
+  size_t input_count() const {
+    return 3 * links_.size() + 1 + (norm_ ? NormStage::kInputCount : 0);
+  }
 
   template <class Context>
   Needs needs_of(const Context& context, size_t k) const {
