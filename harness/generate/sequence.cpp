@@ -92,7 +92,7 @@ Program ProgramSequence::deep(int64_t rank, size_t known) const {
   const Program kept =
       parse(corpus_.entries()[std::max(earliest, choices.below(known))].text, subject_layer_);
   for (int i = 0; i < kStarts; ++i)
-    consider(rank % 4 == 3 ? restructure(kept, kept, choices, subject_layer_) : trained());
+    consider(i == 0 ? restructure(kept, kept, choices, subject_layer_) : trained());
   const int64_t changes = std::min<int64_t>(rank, kChanges);
   for (int i = 0; i < changes; ++i) consider(restructure(best, kept, choices, subject_layer_));
   return best;

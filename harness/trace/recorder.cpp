@@ -250,7 +250,7 @@ class Recorder final : public Witness {
     if (!s.may_write() && !s.is_declaration()) return;
     const bool failed = step_->status == Status::Raised;
     for (const int tensor : reached_) {
-      // Each side of a failed pass reaches other tensors, and would see an old write at another time.
+      // The sides of a failed pass reach different tensors, so one would see an old write early.
       if (!failed && !subject_raised()) scan(tensor);
       if (session_->has(tensor) && session_->grad(tensor)) with_grad_.push_back(tensor);
     }
