@@ -307,6 +307,14 @@ void Generator::propose(Op op) {
   }
 }
 
+void Generator::differentiate_again(const Statement& grad) {
+  const int gradient = choices_.among(grad.results).id;
+  if (!model_.is_alive(gradient)) return;
+  if (box_ != nullptr || choices_.percent(60)) return add_pass(Op::Backward, gradient);
+  // A gradient depends on its root where a node saved its own output.
+  offer({Op::Grad, {new_name('g')}, {}, {name_of(gradient)}, {choices_.among(grad.operands)}});
+}
+
 // What commonly comes next in training, and would be rare by chance.
 void Generator::follow_up(const Statement& last) {
   if (last.op == Op::Call && choices_.percent(style_.drops_inputs)) {
@@ -314,11 +322,15 @@ void Generator::follow_up(const Statement& last) {
   } else if (last.op == Op::Call && program().layers[last.layer.id].region &&
              choices_.percent(40)) {
     for (const Name& result : last.results) {
-      if (!model_.is_leaf(result.id) && choices_.percent(80)) add_pass(Op::Backward, result.id);
+      if (model_.is_leaf(result.id) || !choices_.percent(80)) continue;
+      const bool goes_deeper = box_ == nullptr && style_.create_graph > 0;
+      add_pass(goes_deeper ? Op::Grad : Op::Backward, result.id);
+      const Statement pass = program().statements.back();
+      if (goes_deeper && pass.op == Op::Grad && pass.options.create_graph)
+        differentiate_again(pass);
     }
   } else if (last.op == Op::Grad && last.options.create_graph && choices_.percent(80)) {
-    const int gradient = choices_.among(last.results).id;
-    if (model_.is_alive(gradient)) add_pass(Op::Backward, gradient);
+    differentiate_again(last);
   } else if (last.op == Op::Train && !last.options.flag && choices_.percent(60)) {
     add_call(last.layer.id, false);
     offer({.op = Op::Train, .layer = last.layer});
@@ -337,7 +349,8 @@ void Generator::extend(int statements) {
   for (int attempts = 4 * statements; attempts > 0 && program().size() < goal; --attempts) {
     const int before = program().size();
     propose(choices_.among(style_.ops));
-    const bool follows_up = box_ != nullptr || style_.checkpoint + style_.cache > 0;
+    const bool follows_up =
+        box_ != nullptr || style_.checkpoint + style_.cache + style_.create_graph > 0;
     if (follows_up && program().size() > before) follow_up(Statement(program().statements.back()));
   }
 }
