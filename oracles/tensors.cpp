@@ -57,7 +57,7 @@ bool is_emptied(const at::Tensor& x) {
 
 harness::View view_of(const at::Tensor& x) {
   const DType dtype = dtype_of(x);
-  if (x.is_sparse()) return view_of(x.detach().to_dense().to(at::kDouble));
+  if (x.layout() != at::kStrided) return view_of(x.detach().to_dense().to(at::kDouble));
   if (is_emptied(x)) return {.dtype = dtype, .shape = x.sizes(), .emptied = true};
   if (dtype <= DType::BF16 && x.is_cpu() && !is_subclass(x) && !x.is_neg() && !x._is_zerotensor()) {
     // Not mutable_data_ptr, which would count as a write.

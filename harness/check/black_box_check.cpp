@@ -12,14 +12,6 @@
 namespace gradsmith::harness {
 namespace {
 
-bool computed_a_gradient(const Step& step) {
-  return std::ranges::any_of(step.observations, [](const auto& each) {
-    const auto is_notable = [](float x) { return std::fabs(x) > 1e-3F; };
-    return each.first.aspect <= Aspect::Grad && each.second.values &&
-           std::ranges::any_of(*each.second.values, is_notable);
-  });
-}
-
 class Checker {
  public:
   Checker(const Program& program, const Trace& subject, const Trace& oracle, bool replayed,
@@ -87,6 +79,30 @@ class Checker {
     return black_box_finding(program_, kind, index, std::move(role), std::move(message));
   }
 
+  bool subject_lacks_graph(int tensor) const {
+    const auto flags = actual_flags_.find(tensor);
+    return flags != actual_flags_.end() && !flags->second.requires_grad;
+  }
+
+  // Other than that of a tensor which is a constant to the subject.
+  bool computed_a_gradient(const Step& expected) const {
+    return std::ranges::any_of(expected.observations, [&](const auto& each) {
+      const auto& [key, seen] = each;
+      const auto is_notable = [](float x) { return std::fabs(x) > 1e-3F; };
+      return key.aspect <= Aspect::Grad && seen.values && !subject_lacks_graph(key.id) &&
+             std::ranges::any_of(*seen.values, is_notable);
+    });
+  }
+
+  // A gradient with a graph on one side only would become a leaf on the other.
+  bool makes_a_leaf_on_one_side(const Statement& s) const {
+    if (s.op != Op::RequiresGrad) return false;
+    const auto actual = actual_flags_.find(s.operands[0].id);
+    const auto expected = expected_flags_.find(s.operands[0].id);
+    return actual != actual_flags_.end() && expected != expected_flags_.end() &&
+           actual->second != expected->second && from_create_graph_.contains(actual->first);
+  }
+
   // Whether the subject had no right to raise, given that the oracle did not.
   bool owed_an_answer(const Statement& s, const Prediction& prediction, const Step& actual,
                       const Step& expected) const {
@@ -96,10 +112,7 @@ class Checker {
     if (prediction.contract == Contract::MustSucceed) return true;
     // A gradient that depends on nothing may have no graph. What the oracle computed must have come
     // through such a root, and from behind it.
-    const auto lacks_graph = [&](const Name& name) {
-      const auto flags = actual_flags_.find(name.id);
-      return flags != actual_flags_.end() && !flags->second.requires_grad;
-    };
+    const auto lacks_graph = [&](const Name& name) { return subject_lacks_graph(name.id); };
     if (actual.error == ErrorClass::NoGraph && (!std::ranges::all_of(s.operands, lacks_graph) ||
                                                 std::ranges::any_of(s.inputs, lacks_graph))) {
       return false;
@@ -281,7 +294,8 @@ class Checker {
       ++tally().not_run;
       return model_.skip(index);
     }
-    if (uses_any(s, diverged_) || expected.status == Status::Skipped) {
+    if (uses_any(s, diverged_) || makes_a_leaf_on_one_side(s) ||
+        expected.status == Status::Skipped) {
       return stop(Verdict::Inconclusive, index, "a tensor has a history on one side only");
     }
     const Prediction prediction = model_.predict(s);

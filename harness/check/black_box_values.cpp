@@ -222,6 +222,11 @@ std::optional<Finding> BlackBoxValues::check_key(const Place& place, Key key, co
        box_.buffers[key.detail].name_in_reference.empty())) {
     return std::nullopt;
   }
+  // A cache that the reference declares and never fills.
+  if (key.aspect == Aspect::Buffer && box_.buffers[key.detail].starts_unset) {
+    if (expected_change != nullptr) set_by_reference_.insert(key);
+    if (!set_by_reference_.contains(key)) return std::nullopt;
+  }
   if (!wanted || !got) return check_presence(place, key, got, wanted);
   ++tally_.compared;
   if (got->size() != wanted->size()) return std::nullopt;  // the flags tell

@@ -59,6 +59,7 @@ class BlackBoxValues {
   std::map<Key, Values> state_;  // the subject's, before the present statement
   std::map<int, Fill> ordinary_leaves_;
   std::set<int> ordinary_outputs_;
+  std::set<Key> set_by_reference_;
   bool tampered_ = false;
   bool wild_ = false;
 };

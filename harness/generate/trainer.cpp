@@ -24,7 +24,7 @@ int draw_repeats(Choices& choices) { return choices.among(kCounts); }
 
 int64_t draw_large_batch(Choices& choices, int64_t most, int64_t multiple) {
   // These are rare, as each costs as much as a long program.
-  const bool is_huge = most > 2 * kMostRowsOfAnyLayer && choices.percent(12);
+  const bool is_huge = most > kMostRowsOfAnyLayer && choices.percent(12);
   const int64_t round =
       is_huge ? int64_t{2048} << choices.below(2) : int64_t{32} << choices.below(6);
   if (!is_huge) most = std::min(most, kMostRowsOfAnyLayer);

@@ -67,7 +67,7 @@ struct BlackBox {
     std::string name_in_reference;  // empty if it has none like it
     DType dtype = DType::F32;
     bool starts_at_zero = false;
-    bool starts_unset = false;  // a buffer that is None at first, and has no counterpart
+    bool starts_unset = false;  // a buffer that is None at first
   };
 
   std::string type;

@@ -108,10 +108,10 @@ CheckedLayer build_layer([[maybe_unused]] uint32_t seed) {{
 CheckedLayer copy_layer(const CheckedLayer& layer) {{
   {seed}
   const CheckedLayer other = {make}();
-  for (const auto& names : Names{members}) {{
+  for (const auto& names : Names{parameters}) {{
     member(other, names).detach().copy_(member(layer, names).detach());
   }}
-{training}  return other;
+{carry}{training}  return other;
 }}
 )",
     .copy_training = "  other.module->train(layer.module->is_training());\n",
@@ -140,13 +140,13 @@ struct Replay : torch::autograd::Function<Replay> {{
     return call_layer(fresh, inputs);
   }}
 
-  static Tensors forward(torch::autograd::AutogradContext* ctx, at::TensorList, const CheckedLayer* layer) {{
+  static Tensors forward(torch::autograd::AutogradContext* ctx, at::TensorList,
+                         [[maybe_unused]] const CheckedLayer* layer) {{
     ctx->saved_data["call"] = static_cast<int64_t>(snapshots.size() - 1);
     CheckedLayer fresh;
     Tensors leaves;
     Tensors outputs = run(snapshots.size() - 1, fresh, leaves);
-    for (const auto& names : Names{buffers}) member(*layer, names).copy_(member(fresh, names));
-    for (torch::Tensor& y : outputs) y = y.detach().clone();
+{carry}    for (torch::Tensor& y : outputs) y = y.detach().clone();
     return outputs;
   }}
 
@@ -202,6 +202,9 @@ int64_t live_bytes() {
   return total;
 }
 )",
+    .carry =
+        "for (const auto& names : Names{2}) member({1}, names).detach().copy_(member({0}, "
+        "names).detach());",
     .history =
         "\nTensors run_history(decltype(call_layer) call{layers}) {{\n{body}\n}}\n\n"
         "TEST(Repro, Finding) {{\n",

@@ -24,7 +24,8 @@ struct Dialect {
 
   // Around the history.
   Text opening, normal, members, build, vary, fill, copy, copy_training, fresh, seeding, counting;
-  Text carrying;  // buffers that start unset, which only Python has
+  Text carry;     // buffers from one layer to another
+  Text carrying;  // what that needs in Python, where a buffer may be None
   Text history, layer_argument, declare_tensors, layer, poison, alarm;
   Text run, compare, retained, leaked, cycle, growth, closing;
 };

@@ -68,7 +68,7 @@ def hashed_normal(shape, seed, stream=0, outliers=False):
 )",
     .members = R"(
 def member(layer, names):
-    found = dict(layer.named_parameters()) | dict(layer.named_buffers())
+    found = dict(layer.named_parameters()) | dict(layer.named_buffers(remove_duplicate=False))
     return next(found[name] for name in names if name in found)
 
 )",
@@ -85,7 +85,7 @@ def build_layer(seed):
 def copy_layer(layer):
     {seed}
     other = {make}()
-    for names in {members}:
+    for names in {parameters}:
         member(other, names).detach().copy_(member(layer, names))
 {carry}{training}    return other
 
@@ -110,8 +110,6 @@ def call_fresh(layer, inputs):
         @staticmethod
         def forward(ctx, *sources):
             fresh, _, outputs = run()
-            for names in {buffers}:
-                member(layer, names).copy_(member(fresh, names))
 {carry}            return tuple(y.detach().clone() for y in outputs)
 
         @staticmethod
@@ -145,11 +143,20 @@ counter = count_bytes()
 live_bytes = counter.__next__
 
 )",
+    .carry = "carry_buffers({}, {}, {})",
     .carrying = R"(
-def carry_buffers(source, target, names):
-    for path, _, name in (each.rpartition(".") for each in names):
-        value = getattr(source.get_submodule(path), name)
-        setattr(target.get_submodule(path), name, None if value is None else value.detach().clone())
+def carry_buffers(source, target, buffers):
+    def place(layer, names):
+        modules = dict(layer.named_modules(remove_duplicate=False))
+        parts = (each.rpartition(".") for each in names)
+        return next((modules[at], name) for at, _, name in parts if hasattr(modules.get(at), name))
+
+    for names in buffers:
+        value, held = getattr(*place(source, names)), getattr(*place(target, names))
+        if value is None or held is None or held.shape != value.shape or held.is_inference():
+            setattr(*place(target, names), None if value is None else value.detach().clone())
+        else:
+            held.detach().copy_(value)
 
 )",
     .history = "\ndef run_history(call{layers}):\n{body}\n\n\n",

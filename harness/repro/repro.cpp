@@ -82,26 +82,22 @@ class ReproWriter {
     return fmt::format("{}manual_seed({}){}", d_.torch, value, d_.end);
   }
 
-  // Those that the oracle has too.
-  std::string members(bool parameters, bool buffers) const {
+  std::string parameters() const {
     std::vector<std::string> names;
-    for (size_t i = 0; parameters && i < box_.parameters.size(); ++i) {
-      names.push_back(w_.names(box_, i, false));
-    }
-    for (size_t i = 0; buffers && i < box_.buffers.size(); ++i) {
-      if (!box_.buffers[i].name_in_reference.empty()) names.push_back(w_.names(box_, i, true));
-    }
+    names.reserve(box_.parameters.size());
+    for (size_t i = 0; i < box_.parameters.size(); ++i) names.push_back(w_.names(box_, i, false));
     return w_.list(names);
   }
 
-  std::string carry(size_t depth, std::string_view from_and_to) const {
+  // The buffers that the oracle has too.
+  std::string carry(size_t depth, std::string_view from, std::string_view to) const {
     std::vector<std::string> names;
-    for (const BlackBox::Member& buffer : box_.buffers) {
-      if (buffer.starts_unset) names.push_back(quoted(buffer.name));
+    for (size_t i = 0; i < box_.buffers.size(); ++i) {
+      if (!box_.buffers[i].name_in_reference.empty()) names.push_back(w_.names(box_, i, true));
     }
-    if (names.empty() || box_.has_reference) return "";
-    return fmt::format("{:{}}carry_buffers({}, {})\n", "", depth * d_.indent.size(), from_and_to,
-                       w_.list(names));
+    if (names.empty()) return "";
+    return fmt::format("{:{}}{}\n", "", depth * d_.indent.size(),
+                       fmt::format(runtime(d_.carry), from, to, w_.list(names)));
   }
 
   std::string build() const {
@@ -118,10 +114,11 @@ class ReproWriter {
 
   std::string copy() const {
     const bool trains = std::ranges::count(program_.statements, Op::Train, &Statement::op) > 0;
+    const std::string buffers = carry(1, "layer", "other");
     return fmt::format(runtime(d_.copy), arg("seed", seed("0")),
                        arg("make", box_.has_reference ? "make_reference" : "make_layer"),
-                       arg("members", members(true, true)), arg("carry", carry(1, "layer, other")),
-                       arg("training", trains ? d_.copy_training : ""));
+                       arg("parameters", parameters()), arg("carry", buffers),
+                       arg("training", trains ? std::string(d_.copy_training) + buffers : ""));
   }
 
   std::string fresh() const {
@@ -130,8 +127,8 @@ class ReproWriter {
       trainable.emplace_back(w_.flag(!input.constant));
     return fmt::format(
         runtime(d_.fresh), arg("seed", seed("seed")), arg("trainable", w_.list(trainable)),
-        arg("parameters", members(true, false)), arg("buffers", members(false, true)),
-        arg("carry", carry(3, "fresh, layer")));
+        arg("parameters", parameters()),
+        arg("carry", is_python_ ? carry(3, "fresh", "layer") : carry(2, "fresh", "*layer")));
   }
 
   std::string_view caller() const { return box_.is_compiler ? "compiled" : "call_layer"; }

@@ -21,7 +21,11 @@ Tensors copies(const Tensors& tensors) {
   Tensors copied;
   copied.reserve(tensors.size());
   for (const at::Tensor& x : tensors) {
-    copied.push_back(x.defined() && !is_emptied(x) ? dense_copy(x) : at::Tensor());
+    if (!x.defined() || is_emptied(x)) {
+      copied.push_back(x);
+    } else {
+      copied.push_back(x.layout() == at::kStrided ? dense_copy(x) : x.clone());
+    }
   }
   return copied;
 }
@@ -94,7 +98,14 @@ class ReplayingInstance final : public Instance {
 
   const Tensors& parameters() const override { return state_.parameters; }
   Tensors buffers() const override { return state_.buffers; }
-  void train(bool flag) override { state_.training = flag; }
+  void train(bool flag) override {
+    if (!state_.buffers.empty()) {
+      const auto fresh = workshop_.make(workshop_.oracle_side(), state_);
+      fresh->train(flag);
+      state_.buffers = copies(fresh->buffers());
+    }
+    state_.training = flag;
+  }
 
  private:
   // The sources that this output of this very call leads to.

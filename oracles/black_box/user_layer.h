@@ -27,7 +27,7 @@ class Module {
   virtual Tensors forward(const Tensors& inputs) = 0;
   virtual std::vector<Named> parameters() const = 0;
   virtual std::vector<Named> buffers() const = 0;
-  // Only Python can declare a buffer that has no tensor yet. `set_buffer` takes these names.
+  // Only in Python can a buffer be without a tensor. An undefined value unsets it.
   virtual std::vector<std::string> unset_buffers() const { return {}; }
   virtual void set_buffer(const std::string& /*name*/, const at::Tensor& /*value*/) {}
   virtual void train(bool flag) = 0;

@@ -14,16 +14,27 @@ namespace {
 
 using harness::BlackBox;
 
+const std::string& name_of(const BlackBox::Member& member, Side side) {
+  return side == Side::Subject ? member.name : member.name_in_reference;
+}
+
 Tensors in_order(const std::vector<BlackBox::Member>& members, const std::vector<Named>& found,
                  Side side) {
   Tensors tensors;
   tensors.reserve(members.size());
   for (const BlackBox::Member& member : members) {
-    const std::string& name = side == Side::Subject ? member.name : member.name_in_reference;
-    const auto named = std::ranges::find(found, name, &Named::name);
+    const auto named = std::ranges::find(found, name_of(member, side), &Named::name);
     tensors.push_back(named == found.end() ? at::Tensor() : named->tensor);
   }
   return tensors;
+}
+
+// A write would bump the version, which a cache may be keyed on.
+void restore(const at::Tensor& x, const at::Tensor& value) {
+  const bool is_same = value.is_floating_point() || value.layout() != at::kStrided
+                           ? view_of(x).holds(view_of(value).read())
+                           : x.equal(value);
+  if (!is_same) x.copy_(value);
 }
 
 class LiveInstance final : public Instance {
@@ -54,11 +65,26 @@ class LiveInstance final : public Instance {
     found.insert(found.end(), frozen_.begin(), frozen_.end());
     return in_order(workshop_.box().buffers, found, side_);
   }
-  void set_buffer(size_t index, const at::Tensor& value) {
-    module_->set_buffer(workshop_.box().buffers[index].name, value);
-  }
   void train(bool flag) override { module_->train(flag); }
   const Module* module() const override { return module_.get(); }
+
+  void restore_buffers(const Tensors& values) {
+    const Tensors held = buffers();
+    for (size_t i = 0; i < held.size(); ++i) {
+      const std::string& name = name_of(workshop_.box().buffers[i], side_);
+      const at::Tensor& value = values[i];
+      if (name.empty() || (value.defined() && is_emptied(value))) continue;
+      if (!value.defined()) {
+        if (held[i].defined()) module_->set_buffer(name, value);
+      } else if (!held[i].defined()) {
+        module_->set_buffer(name, value.clone());
+      } else if (held[i].sizes() != value.sizes() || is_emptied(held[i])) {
+        held[i].set_data(value.clone());
+      } else {
+        restore(held[i], value);
+      }
+    }
+  }
 
  private:
   const Workshop& workshop_;
@@ -84,20 +110,14 @@ std::unique_ptr<Instance> Workshop::make(Side side, const State& state) const {
   for (size_t i = 0; i < state.parameters.size(); ++i) {
     instance->parameters()[i].copy_(state.parameters[i]);
   }
-  const Tensors buffers = instance->buffers();
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    const at::Tensor& value = state.buffers[i];
-    if (!value.defined() || is_emptied(value)) continue;
-    if (!buffers[i].defined()) {
-      if (box_->buffers[i].starts_unset) instance->set_buffer(i, value.clone());
-    } else if (buffers[i].sizes() != value.sizes() || is_emptied(buffers[i])) {
-      buffers[i].set_data(value.clone());
-    } else if (value.is_floating_point() ? !view_of(buffers[i]).holds(view_of(value).read())
-                                         : !buffers[i].equal(value)) {
-      buffers[i].copy_(value);
-    }
+  instance->restore_buffers(state.buffers);
+  if (!state.training) return instance;
+  // `train` may derive something from the state, or change it, which the state already shows.
+  instance->train(*state.training);
+  for (size_t i = 0; i < state.parameters.size(); ++i) {
+    restore(instance->parameters()[i], state.parameters[i]);
   }
-  if (state.training) instance->train(*state.training);
+  instance->restore_buffers(state.buffers);
   return instance;
 }
 

@@ -115,7 +115,9 @@ class Instance:
         return [] if self._module is None else list(self._module.named_parameters())
 
     def buffers(self) -> list[tuple[str, torch.Tensor]]:
-        return [] if self._module is None else list(self._module.named_buffers())
+        if self._module is None:
+            return []
+        return list(self._module.named_buffers(remove_duplicate=False))
 
     def unset_buffers(self) -> list[str]:
         return [
@@ -125,7 +127,7 @@ class Instance:
             if value is None
         ]
 
-    def set_buffer(self, name: str, value: torch.Tensor) -> None:
+    def set_buffer(self, name: str, value: torch.Tensor | None) -> None:
         path, _, last = name.rpartition(".")
         setattr(self.layer.get_submodule(path), last, value)
 

@@ -92,10 +92,11 @@ void Probe::find_members() {
                         layer_.device));
   }
   std::ranges::for_each(subject->buffers(), add_buffer);
-  if (box_->has_reference) match_reference(*subject);
   for (const std::string& name : subject->unset_buffers()) {
-    box_->buffers.push_back({.name = name, .starts_unset = true});
+    box_->buffers.push_back(
+        {.name = name, .name_in_reference = box_->has_reference ? "" : name, .starts_unset = true});
   }
+  if (box_->has_reference) match_reference(*subject);
   state_ = workshop_.initial_state(noise);
 }
 
@@ -126,6 +127,17 @@ void Probe::match_reference(const oracles::Module& subject) {
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Named* other = counterpart(buffers[i], i, its_buffers);
     box_->buffers[i].name_in_reference = other != nullptr ? other->name : "";
+  }
+  const std::vector<std::string> its_unset = reference->unset_buffers();
+  for (size_t i = buffers.size(); i < box_->buffers.size(); ++i) {
+    BlackBox::Member& buffer = box_->buffers[i];
+    auto other = std::ranges::find(its_unset, buffer.name);
+    if (other == its_unset.end()) {
+      other = std::ranges::find_if(its_unset, [&](const std::string& name) {
+        return name.ends_with("." + buffer.name) || buffer.name.ends_with("." + name);
+      });
+    }
+    if (other != its_unset.end()) buffer.name_in_reference = *other;
   }
 }
 

@@ -17,6 +17,18 @@ using oracles::Instance;
 using oracles::Named;
 using oracles::Tensors;
 
+Tensors dense_parts(const at::Tensor& x) {
+  const at::NoGradGuard no_grad;
+  switch (x.defined() ? x.layout() : at::kStrided) {
+    case at::kSparse: return {x._indices(), x._values()};
+    case at::kSparseCsr:
+    case at::kSparseBsr: return {x.crow_indices(), x.col_indices(), x.values()};
+    case at::kSparseCsc:
+    case at::kSparseBsc: return {x.ccol_indices(), x.row_indices(), x.values()};
+    default: return {x};
+  }
+}
+
 class TrackedSession final : public oracles::BlackBoxSession {
  public:
   TrackedSession(const harness::Program& program, harness::Witness* witness,
@@ -49,7 +61,9 @@ class TrackedSession final : public oracles::BlackBoxSession {
       if (!instance) continue;
       for (const Tensors& members : {instance->parameters(), instance->buffers()}) {
         for (const at::Tensor& member : members) {
-          if (Block* const block = allocations_.block_of(member)) block->is_owned = true;
+          for (const at::Tensor& part : dense_parts(member)) {
+            if (Block* const block = allocations_.block_of(part)) block->is_owned = true;
+          }
         }
       }
     }

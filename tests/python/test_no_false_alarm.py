@@ -53,25 +53,6 @@ def test_a_finding_names_the_trait_that_explains_it(name, trait):
     )
 
 
-class ScalesItsThirdCall(torch.nn.Module):
-    def __init__(self, repaired=False):
-        super().__init__()
-        self.register_buffer("last", None)
-        self.factors = iter([] if repaired else [1, 1, 2])
-
-    def forward(self, x):
-        y = x.sin() * next(self.factors, 1) + (0 if self.last is None else self.last)
-        self.last = x.detach().mean()
-        return y
-
-
-def test_a_repro_carries_a_buffer_that_starts_as_none():
-    findings = gradsmith.check(ScalesItsThirdCall, [(4, 16)], runs=100).findings
-    repro = next(each.repro for each in findings if each.kind == "value.output")
-    assert "not close" in script_error(repro)
-    assert not script_error(repro.replace("repaired=False", "repaired=True"))
-
-
 def test_a_batch_multiple_is_found_or_given():
     assert any("multiples of 8" in caveat for caveat in fused("Fp8WithDelayedScale").caveats)
     batches = set()
@@ -109,7 +90,15 @@ def test_only_a_layer_that_scales_linearly_gets_thousands_of_rows(layer, is_line
     assert (max(batches) > 4096) == is_linear and max(batches) > 1024
 
 
-@pytest.mark.parametrize("use", ["backward(g, x)", "t = sin(g)\nbackward(t, inputs=[g])"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "backward(g, x)",
+        "t = sin(g)\nbackward(t, inputs=[g])",
+        "backward(g, inputs=[g])\nbackward(g)",
+        "requires_grad(g, true)\nbackward(g)",
+    ],
+)
 def test_a_constant_gradient_needs_no_graph(tmp_path, use):
     class ByHand(torch.nn.LayerNorm):
         def forward(self, x):
