@@ -110,9 +110,6 @@ class Checker {
     if (!prediction.unsupported.empty()) {
       return conclude(Verdict::Unsupported, index, prediction.unsupported);
     }
-    if (actual.error == ErrorClass::Unsupported) {
-      return conclude(Verdict::Unsupported, index, actual.message);
-    }
     // Where the model misreads LibTorch, nothing that rests on the model can be trusted.
     if (prediction.contract == (succeeded ? Contract::MustFail : Contract::MustSucceed) ||
         (!succeeded && expected.error == ErrorClass::Other)) {

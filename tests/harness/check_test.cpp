@@ -172,6 +172,16 @@ TEST(Check, WhatCannotBeJudgedIsNoPass) {
   EXPECT_EQ(check(program, accepting, accepting, false).verdict, Verdict::Inconclusive);
 }
 
+TEST(Check, TheSubjectCannotDeclareAProgramUnsupported) {
+  const Program program = parse("x = tensor([2])\ny = sin(x)");
+  const Trace answering = record(program, data_for(program), subjects::impl_subject().backend);
+  Trace refusing = answering;
+  refusing.steps[1] = {Status::Raised, ErrorClass::Unsupported};
+  const Judgement judgement = check(program, refusing, answering, false);
+  ASSERT_EQ(judgement.verdict, Verdict::Fail);
+  EXPECT_EQ(judgement.findings.at(0).kind, Kind::ErrorUnexpected);
+}
+
 TEST(Check, AChainOfAHundredThousandOpsRunsAndIsTornDown) {
   constexpr int kLength = 100'000;
   std::string text = "y0 = tensor([2], requires_grad=true)\n";
