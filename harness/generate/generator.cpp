@@ -315,6 +315,17 @@ void Generator::differentiate_again(const Statement& grad) {
   offer({Op::Grad, {new_name('g')}, {}, {name_of(gradient)}, {choices_.among(grad.operands)}});
 }
 
+// As in an asynchronous pipeline: a cache moves on to a new weight while a graph needs the old one.
+void Generator::overtake(const Statement& call) {
+  std::vector<int> weights = program().layers[call.layer.id].parameters;
+  std::erase_if(weights, [&](int id) { return shape(id).size() != 2; });
+  if (weights.empty() || model_.is_leaf(call.results[0].id)) return;
+  const int written = choices_.among(weights);
+  if (offer({.op = Op::Write, .operands = {name_of(written)}}) && add_call(call.layer.id, false)) {
+    add_pass(Op::Backward, call.results[0].id);
+  }
+}
+
 // What commonly comes next in training, and would be rare by chance.
 void Generator::follow_up(const Statement& last) {
   if (last.op == Op::Call && choices_.percent(style_.drops_inputs)) {
@@ -329,6 +340,8 @@ void Generator::follow_up(const Statement& last) {
       if (goes_deeper && pass.op == Op::Grad && pass.options.create_graph)
         differentiate_again(pass);
     }
+  } else if (last.op == Op::Call && style_.cache > 0 && choices_.percent(25)) {
+    overtake(last);
   } else if (last.op == Op::Grad && last.options.create_graph && choices_.percent(80)) {
     differentiate_again(last);
   } else if (last.op == Op::Train && !last.options.flag && choices_.percent(60)) {

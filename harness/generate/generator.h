@@ -48,6 +48,7 @@ class Generator {
   void end_with_a_gradient();
   void propose(Op op);
   void differentiate_again(const Statement& grad);
+  void overtake(const Statement& call);
   void follow_up(const Statement& last);
   int add_tensor(Shape shape, std::optional<DType> dtype = {});
 
