@@ -35,6 +35,8 @@ constexpr auto kBlackBoxWeights = std::to_array<Weight>({
 
 constexpr auto kSmallSizes = std::to_array<int64_t>({4, 2, 3, 8, 16, 5, 1, 7, 8, 16, 6, 12});
 constexpr auto kEdgeSizes = std::to_array<int64_t>({32, 0, 17, 1, 15, 33, 31, 48, 64, 65});
+static_assert(std::ranges::max(kEdgeSizes) <= kMostOrdinaryRows,
+              "a non-finite result at an edge size would go unjudged");
 // Past one block of the recipe `block`.
 constexpr auto kLargeSizes = std::to_array<int64_t>({129, 128, 130, 160, 257});
 // Two of these make a matrix that the CPU kernels share among threads.

@@ -40,8 +40,7 @@ int64_t BlackBox::largest_batch() const {
 }
 
 bool BlackBox::is_ordinary_batch(int64_t rows) const {
-  constexpr int64_t kMostRows = 65;
-  return rows >= 2 && rows <= std::max(kMostRows, batch);
+  return rows >= 2 && rows <= std::max(kMostOrdinaryRows, batch);
 }
 
 int64_t BlackBox::batch_of(const Program& program, const Statement& call) const {

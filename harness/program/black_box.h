@@ -17,6 +17,7 @@ inline constexpr float kWild = 1e6;
 inline constexpr int64_t kLargestTrainingTensor = int64_t{1} << 17;
 // Only a layer that scales linearly gets more.
 inline constexpr int64_t kMostRowsOfAnyLayer = 1100;
+inline constexpr int64_t kMostOrdinaryRows = 65;
 
 // What a layer does on purpose.
 struct Traits {
